@@ -1,0 +1,1 @@
+"""The engine: native state, the loop, and connections."""

@@ -1,0 +1,1 @@
+"""Which handler takes a message, and on which thread."""

@@ -1,0 +1,41 @@
+# The contract between a framing and whatever moves its bytes. Everything here needs the GIL.
+
+from cpython.object cimport PyObject
+
+cdef enum:
+    DRAFT_HEADER_ROOM = 256
+
+
+ctypedef struct Draft:
+    # One outgoing frame, checked but not yet copied anywhere: header, body, trailer.
+    char header[DRAFT_HEADER_ROOM]
+    Py_ssize_t header_size
+    const char* body
+    Py_ssize_t body_size
+    const char* trailer
+    Py_ssize_t trailer_size
+
+
+ctypedef struct Call:
+    # A method's arguments as CPython passes them, which spares `**fields` its dict.
+    PyObject** values  # `positional` of them, then one for each name
+    Py_ssize_t positional
+    PyObject* names  # a tuple, or NULL
+
+
+cdef class Message:
+    cdef object id
+    cdef object body
+
+
+cdef class Framing:
+    # Fills `message` from the frame at the start of `data` and returns that frame's size, or returns 0
+    # if more bytes are needed. `progress[0]` carries what was learnt of an incomplete frame to the next
+    # call; it starts at 0, and is 0 again after a whole frame. The caller may pass the same Message
+    # again if nothing else refers to it. A FramingError's text reads on from the peer's name.
+    cdef Py_ssize_t cut(self, const char* data, Py_ssize_t size, Py_ssize_t* progress,
+                        Message message) except -1
+
+    # Checks `(body, /, id=None, **fields)` and describes its frame. `request` is the message being
+    # answered, or None. The result keeps the draft's pointers valid: hold it until they are copied.
+    cdef object draft(self, Draft* draft, Call* call, Message request)
