@@ -35,6 +35,15 @@ cdef extern from "platform.h" nogil:
     void fr_store64(int64_t*, int64_t)
     int64_t fr_add64(int64_t*, int64_t)  # returns the new value
 
+    # A time-out as poll takes it: rounded up, and -1 for "for ever".
+    int fr_milliseconds(double seconds)
+
+    # Positive error codes: errno, or Winsock's on Windows.
+    int fr_last_error()
+    enum:
+        FR_BAD_DESCRIPTOR
+        FR_INTERRUPTED
+        FR_NO_MEMORY
     # These take a positive error code.
     bint fr_would_block(int error)
     bint fr_out_of_resources(int error)  # descriptors, kernel buffers or memory: worth retrying later
@@ -69,3 +78,8 @@ cdef extern from "platform.h" nogil:
     void fr_clear_wake(int fd, bint is_eventfd)
     # Blocks until `fd` is readable, a signal arrives or `timeout` seconds pass (for ever if negative).
     void fr_wait_readable(int fd, double timeout)
+
+
+cdef extern from "platform.h":
+    # Raises the OSError for a positive error code. Needs the GIL.
+    int fr_raise(int error) except -1
