@@ -1,9 +1,11 @@
 # The contract between a framing and whatever moves its bytes. Everything here needs the GIL.
 
 from cpython.object cimport PyObject
+from libc.stdint cimport uint64_t
 
 cdef enum:
     DRAFT_HEADER_ROOM = 256
+    MESSAGE_WORDS = 3
 
 
 ctypedef struct Draft:
@@ -27,8 +29,19 @@ cdef class Message:
     cdef object id
     cdef object body
 
+    # The rest belongs to the framing that cut it, which decodes a field only when it is asked for.
+    cdef Framing framing
+    cdef uint64_t id_bits  # what `id` was made from, so that a run of one id makes one object
+    cdef uint64_t words[MESSAGE_WORDS]  # a short header, as it arrived
+    cdef object extra  # a longer header as bytes, or a dict of fields that Python code supplied
+
 
 cdef class Framing:
+    cdef readonly bint has_id  # whether the messages that it cuts have one
+    cdef readonly tuple field_names  # the keywords that `draft` takes besides `id`; None if not declared
+    cdef readonly tuple echo_fields  # those that a reply copies from its request
+    cdef readonly Py_ssize_t max_frame
+
     # Fills `message` from the frame at the start of `data` and returns that frame's size, or returns 0
     # if more bytes are needed. `progress[0]` carries what was learnt of an incomplete frame to the next
     # call; it starts at 0, and is 0 again after a whole frame. The caller may pass the same Message
@@ -37,5 +50,12 @@ cdef class Framing:
                         Message message) except -1
 
     # Checks `(body, /, id=None, **fields)` and describes its frame. `request` is the message being
-    # answered, or None. The result keeps the draft's pointers valid: hold it until they are copied.
+    # answered, or None. The result keeps the draft's pointers valid: hold it, and the framing, until
+    # they are copied.
     cdef object draft(self, Draft* draft, Call* call, Message request)
+
+    # The fields of a message that this framing cut, without its id.
+    cdef dict fields_of(self, Message message)
+
+    # One of them, or KeyError.
+    cdef object field_of(self, Message message, name)

@@ -1,0 +1,266 @@
+"""What every framing has in common: its messages, `encode`, and a decoder that needs no socket."""
+
+cimport cython
+from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.object cimport PyObject, PyTypeObject
+from libc.string cimport memcpy
+
+from fastreactor.framing.steps cimport bytes_data, is_bytes, size_of
+
+from fastreactor.errors import FramingError
+from fastreactor.framing import faults
+
+
+cdef extern from "structmember.h":
+    """
+    #if !defined(Py_GIL_DISABLED)
+    #define fr_has_one_owner(object) (Py_REFCNT(object) == 1)
+    #elif PY_VERSION_HEX >= 0x030E0000
+    #define fr_has_one_owner(object) PyUnstable_Object_IsUniquelyReferenced(object)
+    #else
+    #define fr_has_one_owner(object) 0
+    #endif
+    """
+    enum:
+        T_OBJECT_EX, READONLY, METH_FASTCALL, METH_KEYWORDS
+
+    ctypedef struct PyMemberDef:
+        const char* name
+        int type
+        Py_ssize_t offset
+        int flags
+        const char* doc
+
+    ctypedef struct PyMethodDef:
+        const char* ml_name
+        void* ml_meth
+        int ml_flags
+        const char* ml_doc
+
+    object PyDescr_NewMember(PyTypeObject* owner, PyMemberDef* member)
+    object PyDescr_NewMethod(PyTypeObject* owner, PyMethodDef* method)
+    void PyType_Modified(PyTypeObject* owner)
+    bint has_one_owner "fr_has_one_owner"(PyObject* value) noexcept
+
+
+@cython.no_gc
+@cython.freelist(8)
+cdef class Message:
+    """Message(body, /, id=None, **fields)
+
+    One frame: `body`, `id` (None where the framing has none) and `message["field"]`.
+    """
+
+    def __init__(self, body, /, id=None, **fields):
+        if self.body is not None:
+            raise TypeError("a Message cannot be changed")
+        self.body = body if type(body) is bytes else memoryview(body).tobytes()
+        self.id = id
+        self.extra = fields
+
+    @property
+    def fields(self):
+        """A new dict of the header's named fields, apart from `id`."""
+        if type(self.extra) is dict:
+            return dict(self.extra)
+        return {} if self.framing is None else self.framing.fields_of(self)
+
+    def __getitem__(self, name):
+        if self.framing is not None and type(self.extra) is not dict and name != "id":
+            return self.framing.field_of(self, name)
+        if name == "id" and self.id is not None:
+            return self.id
+        return self.fields[name]
+
+    def __contains__(self, name):
+        return self.id is not None if name == "id" else name in self.fields
+
+    def __repr__(self):
+        body = self.body or b""
+        parts = [repr(body) if len(body) <= 64 else f"{body[:48]!r}... ({len(body):,} bytes)"]
+        if self.id is not None:
+            parts.append(f"id={self.id!r}")
+        parts += [f"{name}={value!r}" for name, value in self.fields.items()]
+        return f"Message({', '.join(parts)})"
+
+
+cdef class Framing:
+    """How a byte stream is cut into messages, and how messages are written to one."""
+
+    def __cinit__(self):
+        self.field_names = self.echo_fields = ()
+
+    def __init__(self, *arguments, **options):
+        if type(self) is Framing:
+            raise TypeError("Framing is abstract: describe one with Header, Delimited or Framer")
+
+    cdef Py_ssize_t cut(self, const char* data, Py_ssize_t size, Py_ssize_t* progress,
+                        Message message) except -1:
+        raise NotImplementedError("a framing written in Python is a Framer, not a subclass of Framing")
+
+    cdef object draft(self, Draft* draft, Call* call, Message request):
+        raise NotImplementedError("a framing written in Python is a Framer, not a subclass of Framing")
+
+    cdef dict fields_of(self, Message message):
+        return {}
+
+    cdef object field_of(self, Message message, name):
+        raise KeyError(name)
+
+    def decoder(self):
+        """A new `Decoder` for one stream."""
+        return Decoder(self)
+
+
+cdef object encode(Framing framing, PyObject** values, Py_ssize_t positional, PyObject* names):
+    cdef Draft draft
+    cdef Call call = Call(values, positional, names)
+    _keep_alive = framing.draft(&draft, &call, None)
+    frame = PyBytes_FromStringAndSize(NULL, draft.header_size + draft.body_size + draft.trailer_size)
+    cdef char* out = PyBytes_AS_STRING(frame)
+    memcpy(out, draft.header, draft.header_size)
+    memcpy(out + draft.header_size, draft.body, draft.body_size)
+    memcpy(out + draft.header_size + draft.body_size, draft.trailer, draft.trailer_size)
+    return frame
+
+
+@cython.final
+cdef class Decoder:
+    """Cuts one stream into messages. Iterating takes the whole ones that have been fed so far."""
+
+    cdef Framing _framing
+    cdef object store  # the caller's own bytes, or a bytearray once pieces have to be joined
+    cdef Py_ssize_t start, progress
+    cdef Message older, newer  # a `for` loop still holds the last message when it asks for the next
+    cdef bint cutting  # a Framer's code is running, and could call back or let another thread in
+    cdef bint failed
+
+    def __cinit__(self, Framing framing not None):
+        self._framing = framing
+        self.store = b""
+
+    @property
+    def framing(self):
+        """Setting it takes effect from the next message taken, even one already fed."""
+        with cython.critical_section(self):
+            return self._framing
+
+    @framing.setter
+    def framing(self, Framing framing not None):
+        with cython.critical_section(self):
+            self.check_idle()
+            self._framing = framing
+            self.progress = 0
+
+    @property
+    def buffered(self):
+        """Bytes fed and not yet taken as messages."""
+        with cython.critical_section(self):
+            return size_of(<PyObject*>self.store) - self.start
+
+    def feed(self, data not None, /):
+        """Takes `data` at once, and returns an iterator over the whole messages not yet taken."""
+        cdef const unsigned char[::1] view = data
+        with cython.critical_section(self):
+            self.check_idle()
+            if self.failed or view.shape[0] == 0:
+                return self
+            if type(data) is bytes and self.start == size_of(<PyObject*>self.store):
+                self.store, self.start = data, 0
+            else:
+                self.append(&view[0], view.shape[0])
+        return self
+
+    def eof(self):
+        """Raises FramingError unless what was fed ends between two frames. Takes no messages."""
+        cdef Py_ssize_t start, taken = 1, progress = 0
+        cdef Message scratch = Message.__new__(Message)
+        with cython.critical_section(self):
+            self.check_idle()
+            start = self.start
+            while taken and start < size_of(<PyObject*>self.store):
+                taken = self.cut_at(start, &progress, scratch)
+                start += taken
+            if not taken:
+                raise faults.unfinished(bytes(self.store[start:start + 16]), len(self.store) - start)
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        cdef Py_ssize_t taken
+        cdef Message message
+        with cython.critical_section(self):
+            self.check_idle()
+            if self.start == size_of(<PyObject*>self.store):
+                self.store, self.start = b"", 0
+                self.older = self.newer = None
+                raise StopIteration
+            if self.older is not None and has_one_owner(<PyObject*>self.older):
+                message = self.older
+            else:
+                message = Message.__new__(Message)
+            try:
+                taken = self.cut_at(self.start, &self.progress, message)
+            except FramingError:
+                self.failed = True  # nothing after a bad frame can be trusted, so stop collecting it
+                raise
+            if not taken:
+                raise StopIteration
+            self.start += taken
+            self.older, self.newer = self.newer, message
+            return message
+
+    cdef inline int check_idle(self) except -1:
+        if self.cutting:
+            raise RuntimeError("this decoder is in the middle of cutting a frame")
+        return 0
+
+    cdef int append(self, const unsigned char* data, Py_ssize_t size) except -1:
+        if type(self.store) is bytes:
+            self.store = bytearray(memoryview(self.store)[self.start:])
+        else:
+            del self.store[:self.start]
+        self.start = 0
+        cdef Py_ssize_t held = len(self.store)
+        PyByteArray_Resize(self.store, held + size)
+        memcpy(PyByteArray_AS_STRING(self.store) + held, data, size)
+        return 0
+
+    cdef inline Py_ssize_t cut_at(self, Py_ssize_t start, Py_ssize_t* progress, Message message) except -1:
+        cdef PyObject* store = <PyObject*>self.store
+        cdef const char* data = bytes_data(store) if is_bytes(store) else PyByteArray_AS_STRING(self.store)
+        self.cutting = True
+        try:
+            return self._framing.cut(data + start, size_of(store) - start, progress, message)
+        except FramingError as error:
+            error.args = (f"the stream {error}",)
+            raise
+        finally:
+            self.cutting = False
+
+
+# Cython would make `id` and `body` properties, which the interpreter cannot specialise into one load,
+# and would build a dict for every call of a method that takes `**fields`.
+cdef PyMemberDef id_member, body_member
+cdef PyMethodDef encode_method = PyMethodDef(
+    b"encode", <void*>encode, METH_FASTCALL | METH_KEYWORDS,
+    b"encode($self, body, /, id=None, **fields)\n--\n\nThe bytes of one frame.")
+
+
+cdef int install(owner, const char* name, descriptor) except -1:
+    (<dict>(<PyTypeObject*>owner).tp_dict)[name.decode()] = descriptor
+    PyType_Modified(<PyTypeObject*>owner)
+    return 0
+
+
+cdef int expose(PyMemberDef* member, const char* name, Py_ssize_t position) except -1:
+    # Message has no C methods, so its attributes follow the object's head in the order of codec.pxd.
+    member[0] = PyMemberDef(name, T_OBJECT_EX, sizeof(PyObject) + position * sizeof(void*), READONLY, NULL)
+    return install(Message, name, PyDescr_NewMember(<PyTypeObject*>Message, member))
+
+
+expose(&id_member, b"id", 0)
+expose(&body_member, b"body", 1)
+install(Framing, b"encode", PyDescr_NewMethod(<PyTypeObject*>Framing, &encode_method))

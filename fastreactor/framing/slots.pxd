@@ -1,0 +1,104 @@
+# Numbers inside a header. The header is held as aligned 64-bit words, so that a field is a shift and a
+# mask whatever its size, and what was just stored can be loaded again without a stall.
+
+from libc.stdint cimport int64_t, uint64_t
+
+
+cdef extern from "Python.h":
+    const bint PY_BIG_ENDIAN
+
+
+ctypedef struct Slot:
+    int offset  # in bytes, counting a variable-width length as no bytes
+    int size
+    int low_bit  # within the `size` bytes, taken as one integer
+    uint64_t mask  # of the value
+    bint big_endian
+    bint is_signed
+    bint opaque  # bytes rather than a number
+
+
+cdef enum:
+    MAX_VARINT = 10
+    MAX_DIGITS = 18
+
+
+cdef inline uint64_t swapped(uint64_t word) noexcept:
+    # Compilers turn this into one instruction.
+    word = (word & 0x00FF00FF00FF00FFULL) << 8 | (word >> 8) & 0x00FF00FF00FF00FFULL
+    word = (word & 0x0000FFFF0000FFFFULL) << 16 | (word >> 16) & 0x0000FFFF0000FFFFULL
+    return word << 32 | word >> 32
+
+
+cdef inline uint64_t little(uint64_t word) noexcept:
+    return swapped(word) if PY_BIG_ENDIAN else word
+
+
+cdef inline uint64_t read_slot(const Slot* slot, const uint64_t* words) noexcept:
+    cdef int index = slot.offset >> 3, skip = (slot.offset & 7) * 8
+    cdef uint64_t value = little(words[index]) >> skip
+    if skip + slot.size * 8 > 64:
+        value |= little(words[index + 1]) << (64 - skip)
+    if slot.big_endian:
+        value = swapped(value) >> (64 - slot.size * 8)
+    return value >> slot.low_bit & slot.mask
+
+
+cdef inline void flip_slot(const Slot* slot, uint64_t* words, uint64_t bits) noexcept:
+    # Writes `bits` into a slot that holds zero.
+    cdef int index = slot.offset >> 3, skip = (slot.offset & 7) * 8
+    bits <<= slot.low_bit
+    if slot.big_endian:
+        bits = swapped(bits) >> (64 - slot.size * 8)
+    words[index] ^= little(bits << skip)
+    if skip + slot.size * 8 > 64:
+        words[index + 1] ^= little(bits >> (64 - skip))
+
+
+cdef inline void write_slot(const Slot* slot, uint64_t* words, uint64_t bits) noexcept:
+    flip_slot(slot, words, read_slot(slot, words) ^ bits)
+
+
+cdef inline object number_from(const Slot* slot, uint64_t bits):
+    if slot.is_signed and bits > slot.mask >> 1:
+        return <int64_t>(bits | ~slot.mask)
+    return bits
+
+
+cdef inline int read_varint(const unsigned char* data, Py_ssize_t size, uint64_t* value) noexcept:
+    # Returns the width, 0 if the end is yet to come (`value` is then a lower bound), or -1 if it never will.
+    cdef int index
+    value[0] = 0
+    for index in range(min(size, MAX_VARINT)):
+        if index == MAX_VARINT - 1 and data[index] > 1:
+            return -1
+        value[0] |= <uint64_t>(data[index] & 0x7F) << (7 * index)
+        if data[index] < 0x80:
+            return index + 1
+    return 0
+
+
+cdef inline void write_varint(unsigned char* out, int width, uint64_t value) noexcept:
+    cdef int index
+    for index in range(width - 1):
+        out[index] = <unsigned char>(value | 0x80)
+        value >>= 7
+    out[width - 1] = <unsigned char>value
+
+
+cdef inline int read_digits(const unsigned char* data, Py_ssize_t size, uint64_t* value) noexcept:
+    # Returns how many of the first `size` bytes are decimal digits.
+    cdef int count = 0
+    cdef uint64_t total = 0
+    while count < size and c"0" <= data[count] <= c"9":
+        total = total * 10 + (data[count] - c"0")
+        count += 1
+    value[0] = total
+    return count
+
+
+cdef inline void write_digits(unsigned char* out, int width, uint64_t value) noexcept:
+    while width:
+        width -= 1
+        out[width] = <unsigned char>(c"0" + value % 10)
+        value //= 10
