@@ -3,7 +3,9 @@
 from fastreactor.errors import FramingError
 from fastreactor.framing.codec import Decoder, Framing, Message
 from fastreactor.framing.delimited import RAW, Delimited, Lines
+from fastreactor.framing.duplex import Duplex
 from fastreactor.framing.fields import Bits, Bytes, Constant, Int, Length
+from fastreactor.framing.framer import Framer
 from fastreactor.framing.header import Fixed, Header
 from fastreactor.framing.presets import (
     LENGTH_U8,
@@ -35,7 +37,9 @@ __all__ = [
     "Constant",
     "Decoder",
     "Delimited",
+    "Duplex",
     "Fixed",
+    "Framer",
     "Framing",
     "FramingError",
     "Header",

@@ -137,7 +137,7 @@ cdef class Lines(Framing):
             return 0
         progress[0] = 0
         adopt(self, message)
-        set_body(message, data, newline - data - (newline > data and newline[-1] == c"\r"))
+        set_body(message, data, newline - data - (newline > data and (newline - 1)[0] == c"\r"))
         return newline - data + 1
 
     cdef object draft(self, Draft* draft, Call* call, Message request):

@@ -80,6 +80,12 @@ def no_delimiter(delimiter: bytes, max_frame: int, start: bytes) -> FramingError
     )
 
 
+def framer_refused(error: Exception, start: bytes) -> FramingError:
+    # The error's own text may quote the peer.
+    cause = str(error) if isinstance(error, FramingError) else f"{type(error).__name__}: {error}"
+    return FramingError(f"sent a frame that was refused: {ascii(cause[:300])[1:-1]}. {evidence(start)}")
+
+
 def unfinished(start: bytes, size: int) -> FramingError:
     return FramingError(f"the stream ended inside a frame, after {size:,} of its bytes. {evidence(start)}")
 

@@ -96,7 +96,9 @@ class Layout:
         self.blank += bytes(size)
         self.constant_mask += bytes(size)
         self.echo_mask += bytes(size)
-        return Slot(offset, size, 0, 256 ** min(size, 8) - 1, (byteorder or self.byteorder) == "big", False, False)
+        return Slot(
+            offset, size, 0, 256 ** min(size, 8) - 1, (byteorder or self.byteorder) == "big", False, False
+        )
 
     def _name(self, name: str, slot: Slot, default: int | bytes | None, echo: bool) -> None:
         if name in self.slots:
@@ -108,7 +110,9 @@ class Layout:
             self.blank = _with_value(self.blank, slot, self.checked(name, default))
         if echo or name == "id":
             self.echoed.add(name)
-            self.echo_mask = _with_value(self.echo_mask, slot, b"\xff" * slot.size if slot.opaque else slot.mask)
+            self.echo_mask = _with_value(
+                self.echo_mask, slot, b"\xff" * slot.size if slot.opaque else slot.mask
+            )
 
     def _set_length(self, field: Length, slot: Slot) -> None:
         if self.fixed:
@@ -162,6 +166,8 @@ class Layout:
 def _with_value(header: bytes, slot: Slot, value: int | bytes) -> bytes:
     start, end = slot.offset, slot.offset + slot.size
     if isinstance(value, int):
-        merged = int.from_bytes(header[start:end], "big" if slot.big_endian else "little") | value << slot.low_bit
+        merged = (
+            int.from_bytes(header[start:end], "big" if slot.big_endian else "little") | value << slot.low_bit
+        )
         value = merged.to_bytes(slot.size, "big" if slot.big_endian else "little")
     return header[:start] + bytes(value) + header[end:]
