@@ -69,6 +69,7 @@ def extensions(platform):
         # Cython's coverage plug-in looks for the C beside the source.
         build_dir=None if COVERAGE else "build",
         compiler_directives=DIRECTIVES,
+        cache="CYTHON_CACHE_DIR" in os.environ,
         nthreads=os.cpu_count(),
         quiet=True,
     )

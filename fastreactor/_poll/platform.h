@@ -221,7 +221,6 @@ static inline int fr_peer_address(int fd, fr_address *peer) { return fr_socket_a
 #ifdef _WIN32
 /* Kernel handles have 32 significant bits, so a SOCKET fits in an int. */
 #define FR_SHUT_WRITE SD_SEND
-#define fr_poll WSAPoll
 typedef WSABUF fr_slice;
 #define FR_SLICE_DATA buf
 #define FR_SLICE_SIZE len
@@ -230,7 +229,6 @@ typedef WSABUF fr_slice;
 static inline void fr_close(int fd) { closesocket(fd); }
 #else
 #define FR_SHUT_WRITE SHUT_WR
-#define fr_poll poll
 typedef struct iovec fr_slice;
 #define FR_SLICE_DATA iov_base
 #define FR_SLICE_SIZE iov_len
@@ -240,10 +238,10 @@ typedef struct iovec fr_slice;
 static inline void fr_close(int fd) { close(fd); }
 #endif
 
-#ifdef __linux__
+#ifdef MSG_NOSIGNAL
 #define FR_SEND_FLAGS MSG_NOSIGNAL
 #else
-#define FR_SEND_FLAGS 0 /* macOS sockets have SO_NOSIGPIPE, and Windows has no SIGPIPE. */
+#define FR_SEND_FLAGS 0 /* Windows has no SIGPIPE, and older macOS relies on SO_NOSIGPIPE. */
 #endif
 
 /* A slice that is cut short here fills a send by itself, so nothing that follows it goes out. */
@@ -364,7 +362,28 @@ static inline uint32_t fr_unsent(int fd) { return 0; }
 static inline uint32_t fr_unacknowledged(int fd) { return 0; }
 #endif
 
-/* ---- Wake-ups ---- */
+/* ---- Waiting and waking ---- */
+
+#ifdef _WIN32
+/* Winsock's POLLIN includes out-of-band data, which nothing would ever read. */
+#define FR_POLLIN POLLRDNORM
+static inline int fr_poll(struct pollfd *watched, unsigned int count, int milliseconds) {
+    int found, idle = 0;
+    unsigned int i;
+    if (!count) { /* WSAPoll refuses an empty array. */
+        Sleep(milliseconds < 0 ? INFINITE : (DWORD)milliseconds);
+        return 0;
+    }
+    found = WSAPoll(watched, count, milliseconds);
+    /* A mere FIN is a POLLHUP, asked for or not. Writing to a slow, half-closed peer must not spin. */
+    for (i = 0; i < count; i++) idle += watched[i].revents == POLLHUP && !(watched[i].events & FR_POLLIN);
+    if (found > 0 && idle == found && milliseconds) Sleep(1);
+    return found;
+}
+#else
+#define FR_POLLIN POLLIN
+#define fr_poll poll
+#endif
 
 /* A failure means that the counter or the buffer is full, so a wake-up is already on its way. */
 static inline void fr_wake(int fd, int is_eventfd) {
@@ -394,7 +413,7 @@ static inline void fr_clear_wake(int fd, int is_eventfd) {
 static inline void fr_wait_readable(int fd, double timeout) {
     struct pollfd watched;
     watched.fd = fd;
-    watched.events = POLLIN;
+    watched.events = FR_POLLIN;
     fr_poll(&watched, 1, fr_milliseconds(timeout));
 }
 

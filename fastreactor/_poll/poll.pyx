@@ -12,7 +12,8 @@ from fastreactor._poll.system cimport (
 
 cdef extern from "platform.h" nogil:
     enum:
-        POLLIN, POLLOUT, POLLERR, POLLHUP, POLLNVAL
+        POLLIN "FR_POLLIN"
+        POLLOUT, POLLERR, POLLHUP, POLLNVAL
     struct pollfd:
         int fd
         short events

@@ -1,0 +1,29 @@
+import socket
+
+import pytest
+
+from fastreactor._poll import configure_tcp
+from fastreactor._poll.options import KEEPALIVE_IDLE
+
+
+@pytest.mark.parametrize(("seconds", "idle"), [(60, 60), (0.1, 1), (20 * 24 * 3600, 32_767)])
+def test_any_keepalive_that_limits_allow_is_set(seconds, idle):
+    with socket.socket() as sock:
+        configure_tcp(sock, seconds)
+        assert sock.getsockopt(socket.IPPROTO_TCP, KEEPALIVE_IDLE) == idle
+
+
+def test_accepted_socket_has_its_listeners_options():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        configure_tcp(listener, 42)
+        with socket.create_connection(listener.getsockname()), listener.accept()[0] as accepted:
+            assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
+            assert accepted.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+            assert accepted.getsockopt(socket.IPPROTO_TCP, KEEPALIVE_IDLE) == 42
+
+
+@pytest.mark.skipif(not hasattr(socket, "AF_UNIX"), reason="no Unix sockets on this platform")
+def test_unix_socket_is_left_without_keepalive():
+    with socket.socket(socket.AF_UNIX) as sock:
+        configure_tcp(sock, 60)
+        assert not sock.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
