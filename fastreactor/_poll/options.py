@@ -1,18 +1,15 @@
-"""Socket options, whose names differ between platforms."""
+"""Socket options, which differ between platforms."""
 
 import math
 import socket
 import sys
 
-KEEPALIVE_PROBES = 6
-# Linux refuses more.
+# Windows always sends this many.
+KEEPALIVE_PROBES = 10
+# In seconds. Linux refuses more.
 LONGEST_KEEPALIVE = 32_767
-
-if sys.platform == "darwin":
-    SO_NOSIGPIPE = 0x1022  # from sys/socket.h; the socket module lacks it
-    KEEPALIVE_IDLE = socket.TCP_KEEPALIVE
-else:
-    KEEPALIVE_IDLE = socket.TCP_KEEPIDLE
+# From macOS's sys/socket.h. The socket module lacks it.
+SO_NOSIGPIPE = 0x1022
 
 
 def configure_tcp(sock: socket.socket, keepalive_seconds: float) -> None:
@@ -25,9 +22,16 @@ def configure_tcp(sock: socket.socket, keepalive_seconds: float) -> None:
         sock.setsockopt(socket.SOL_SOCKET, SO_NOSIGPIPE, 1)
     if sock.family not in (socket.AF_INET, socket.AF_INET6):
         return
-    idle = min(math.ceil(keepalive_seconds), LONGEST_KEEPALIVE)
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    sock.setsockopt(socket.IPPROTO_TCP, KEEPALIVE_IDLE, idle)
-    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, math.ceil(idle / KEEPALIVE_PROBES))
-    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, KEEPALIVE_PROBES)
+    idle = min(math.ceil(keepalive_seconds), LONGEST_KEEPALIVE)
+    interval = math.ceil(idle / KEEPALIVE_PROBES)
+    if sys.platform == "win32":
+        sock.ioctl(socket.SIO_KEEPALIVE_VALS, (True, idle * 1000, interval * 1000))
+    else:
+        if sys.platform == "darwin":
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPALIVE, idle)
+        else:
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, idle)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, interval)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, KEEPALIVE_PROBES)

@@ -27,6 +27,7 @@
 #include <unistd.h>
 #endif
 #ifdef __APPLE__
+#include <netinet/tcp.h>
 #include <os/lock.h>
 #endif
 #ifdef __GLIBC__
@@ -291,11 +292,15 @@ static inline int fr_accept_prepared(int listener, struct sockaddr *peer, sockle
     ioctlsocket(fd, FIONBIO, &on);
     return (int)fd;
 #else
-    int on = 1, fd = accept(listener, peer, size);
+    int on = 1, idle, fd = accept(listener, peer, size);
+    socklen_t length = sizeof idle;
     if (fd < 0) return -1;
     fcntl(fd, F_SETFD, FD_CLOEXEC);
     ioctl(fd, FIONBIO, &on);
     setsockopt(fd, SOL_SOCKET, SO_NOSIGPIPE, &on, sizeof on);
+    /* The one keepalive setting that macOS does not pass on from a listener. */
+    if (!getsockopt(listener, IPPROTO_TCP, TCP_KEEPALIVE, &idle, &length))
+        setsockopt(fd, IPPROTO_TCP, TCP_KEEPALIVE, &idle, length);
     return fd;
 #endif
 }
