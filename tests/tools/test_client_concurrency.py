@@ -1,0 +1,116 @@
+"""Threads that share a blocking client, and tasks that share an async one."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from scripted_server import PATIENCE, echo, read_exactly, read_to_end, scripted_server
+
+from fastreactor.client import ConnectionClosed, connect, connect_async
+from fastreactor.framing import MODBUS, TLV
+
+
+@pytest.mark.parametrize("timeout", [None, PATIENCE])
+def test_threads_each_get_their_own_answers_while_another_receives(timeout):
+    def ask(thread):
+        bodies = [b"%d %d" % (thread, number) for number in range(200)]
+        return [client.request(body, id=1).body for body in bodies] == bodies
+
+    with (
+        ThreadPoolExecutor(5) as pool,
+        scripted_server(echo) as (address, _),
+        connect(*address, timeout=timeout) as client,
+    ):
+        listener = pool.submit(client.receive)
+        assert all(pool.map(ask, range(4)))
+        client.send(b"news", id=2)
+        assert listener.result(PATIENCE).body == b"news"
+
+
+def test_one_thread_sends_while_another_receives():
+    bodies = [bytes([number]) * 60_000 for number in range(256)]
+    with ThreadPoolExecutor(1) as pool, scripted_server(echo) as (address, _), connect(*address) as client:
+        received = pool.submit(lambda: [message.body for message in client])
+        for body in bodies:
+            client.send(body, id=1)
+        client.write_eof()
+        assert received.result(PATIENCE) == bodies
+
+
+@pytest.mark.parametrize("ending", ["close", "abort"])
+def test_ending_the_client_wakes_a_thread_that_waits(ending):
+    with ThreadPoolExecutor(1) as pool, scripted_server(echo) as (address, _), connect(*address) as client:
+        waiting = pool.submit(client.request, b"", id=1, expect=2)
+        assert client.receive().id == 1
+        getattr(client, ending)()
+        assert isinstance(waiting.exception(PATIENCE), ConnectionClosed)
+
+
+def test_concurrent_requests_get_their_own_answers_in_any_order():
+    def answer_backwards(sock):
+        sock.sendall(b"".join(reversed([read_exactly(sock, 9) for _ in range(200)])))
+
+    async def main():
+        async with connect_async(*address, framing=MODBUS, timeout=PATIENCE) as client:
+            requests = [client.request(bytes([n]), id=3, transaction=n, unit=1) for n in range(200)]
+            return [answer.body[0] for answer in await asyncio.gather(*requests)]
+
+    with scripted_server(answer_backwards) as (address, _):
+        assert asyncio.run(main()) == list(range(200))
+
+
+def test_cancelling_at_any_moment_loses_no_message():
+    async def main():
+        client = await asyncio.create_task(connect_async(*address, timeout=PATIENCE))
+        bodies = []
+        for number in range(200):
+            tasks = [
+                asyncio.create_task(call) for call in (client.request(bytes([number]), 1), client.receive())
+            ]
+            for _ in range(1 + number % 10):
+                await asyncio.sleep(0)
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+            bodies += [task.result().body[0] for task in tasks if not task.cancelled()]
+            assert tasks[0].cancelled() or tasks[0].result().body[0] == number
+        await client.write_eof()
+        async with client:
+            return bodies + [message.body[0] async for message in client]
+
+    with scripted_server(echo) as (address, _):
+        assert sorted(asyncio.run(main())) == list(range(200))
+
+
+def test_burst_of_sends_is_delivered_by_close():
+    async def main():
+        async with connect_async(*address) as client:
+            for number in range(20_000):
+                await client.send(b"burst", id=number)
+
+    with scripted_server(read_to_end) as (address, outcome):
+        asyncio.run(main())
+    assert outcome.result() == b"".join(TLV.encode(b"burst", id=number) for number in range(20_000))
+
+
+def test_async_client_that_does_not_receive_holds_the_server_back():
+    frame = TLV.encode(bytes(60_000), id=1)
+
+    def flood(sock):
+        sock.settimeout(0.2)
+        for sent in range(2000):
+            try:
+                sock.sendall(frame)
+            except TimeoutError:
+                return sent
+        return None
+
+    async def main():
+        async with connect_async(*address, timeout=PATIENCE) as client:
+            sent = await asyncio.wrap_future(outcome)
+            assert sent is not None
+            for _ in range(sent):
+                assert len((await client.receive()).body) == 60_000
+
+    with scripted_server(flood) as (address, outcome):
+        asyncio.run(main())
