@@ -26,6 +26,14 @@ def _tlv(body: bytes) -> bytes:
     return pack("!HH", 1, len(body)) + body
 
 
+def _tlv_in_python(f: Any) -> Any:
+    return f.Framer(
+        measure=lambda data, _: 4 + (data[2] << 8 | data[3]) if len(data) >= 4 else None,
+        unpack=lambda frame: f.Message(frame[4:], id=frame[0] << 8 | frame[1]),
+        pack=lambda body, id: pack("!HH", id, len(body)) + body,
+    )
+
+
 FORMATS = {
     "tlv": Format(lambda f: f.TLV, _tlv),
     "tlv32": Format(
@@ -55,10 +63,13 @@ FORMATS = {
         lambda f: f.Header(f.Length(4, counts="frame"), f.Int("id", 4), f.Bytes("trace", 16, echo=True)),
         lambda body: pack("!II16s", len(body) + 24, 1, TRACE) + body,
     ),
+    "netstring": Format(lambda f: f.NETSTRING, lambda body: b"%d:%b," % (len(body), body)),
     "lines": Format(lambda f: f.Lines(), lambda body: body + b"\n"),
     "delimited": Format(lambda f: f.Delimited(b"\x1c\r"), lambda body: body + b"\x1c\r"),
     "fixed": Format(lambda f: f.Fixed(64), lambda body: body),
     "duplex": Format(lambda f: f.Duplex(receive=f.TLV, send=f.Header(f.Int("id", 2), f.Length(2))), _tlv),
+    "python": Format(_tlv_in_python, _tlv),
+    "raw": Format(lambda f: f.RAW, lambda body: body),
 }
 
 

@@ -126,7 +126,7 @@ def test_targets_are_judged_against_the_strongest_peer():
     assert result.meets(AtMost(3000), "cpu") is False
 
 
-@pytest.mark.parametrize("name", PARSERS)
+@pytest.mark.parametrize("name", sorted(set(PARSERS) - {"raw"}))
 def test_a_peers_parser_answers_a_stream_that_arrives_in_pieces(name):
     stream, written = frames(name, 5, 64), []
     parser = PARSERS[name]()
@@ -136,7 +136,7 @@ def test_a_peers_parser_answers_a_stream_that_arrives_in_pieces(name):
     assert written == [FORMATS[name].frame(body) for body in bodies(5, 64)]
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", sorted(set(FORMATS) - {"raw"}))
 def test_fastreactor_reads_each_format_as_it_was_written(name):
     assert [message.body for message in declared(name).decoder().feed(frames(name, 5, 64))] == bodies(5, 64)
 

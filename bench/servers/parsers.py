@@ -9,9 +9,10 @@ from typing import Any
 
 from bench.formats import varint
 from bench.servers import ECHO
-from bench.servers.protocols import HANDLERS, Batched, Plain, replies
+from bench.servers.protocols import HANDLERS, Batched, Peer, replies
 
 PREFIX, MODBUS, POSTGRES, RCON, TRACED = map(Struct, ["!I", "!HHHBB", "!BI", "<IiI", "!II16s"])
+SHORT_MQTT = Struct("BB")
 SHORT_VARINTS = [varint(number) for number in range(1 << 14)]
 
 
@@ -41,9 +42,8 @@ def read_varint(data: bytes, at: int) -> tuple[int, int]:
     return 0, len(data) + 1
 
 
-class Parser(Plain):
+class Parser(Peer):
     __slots__ = ()
-    send: Callable[..., None]
     parse: Callable[..., int]
     """Handles the whole frames in `(data, size)` and returns where they end."""
 
@@ -80,6 +80,18 @@ class Ascii(Parser):
         return at
 
 
+class Netstring(Parser):
+    def send(self, body: bytes) -> None:
+        replies.append(b"%d:%b," % (len(body), body))
+
+    def parse(self, data: bytes, size: int) -> int:
+        at = 0
+        while (colon := data.find(b":", at)) > 0 and (end := colon + 1 + int(data[at:colon])) < size:
+            echo_body(self, data[colon + 1 : end])
+            at = end + 1
+        return at
+
+
 class Varint(Parser):
     def send(self, body: bytes) -> None:
         size = len(body)
@@ -100,9 +112,10 @@ class Varint(Parser):
 
 class Mqtt(Parser):
     def send(self, id: int, flags: int, body: bytes) -> None:
-        size = len(body)
-        length = SHORT_VARINTS[size] if size < 1 << 14 else varint(size)
-        replies.append((id << 4 | flags).to_bytes() + length + body)
+        if (size := len(body)) < 0x80:
+            replies.append(SHORT_MQTT.pack(id << 4 | flags, size) + body)
+        else:
+            replies.append((id << 4 | flags).to_bytes() + varint(size) + body)
 
     def parse(self, data: bytes, size: int) -> int:
         at = 0
@@ -189,6 +202,14 @@ class Fixed(Parser):
         return end
 
 
+class Raw(Parser):
+    def send(self, body: bytes) -> None:
+        self.write(body)
+
+    def data_received(self, data: bytes) -> None:
+        echo_body(self, data)
+
+
 def delimited_by(delimiter: bytes) -> type[Parser]:
     class Delimited(Parser):
         def send(self, body: bytes) -> None:
@@ -204,9 +225,12 @@ def delimited_by(delimiter: bytes) -> type[Parser]:
     return Delimited
 
 
-PARSERS: dict[str, type[Plain]] = {
+PARSERS: dict[str, type[Peer]] = {
     "tlv": Batched,
     "duplex": Batched,
+    "python": Batched,
+    "raw": Raw,
+    "netstring": Netstring,
     "prefix": Prefix,
     "ascii": Ascii,
     "varint": Varint,

@@ -23,14 +23,18 @@ replies: list[bytes] = []
 """The answers to the read in hand."""
 
 
-class Plain(asyncio.Protocol):
-    """One write for each reply, as the peers' docs show."""
-
+class Peer(asyncio.Protocol):
     __slots__ = ("rest", "write")
     write: Callable[[bytes], object]
 
     def connection_made(self, transport: Any) -> None:
         self.write, self.rest = transport.write, b""
+
+
+class Plain(Peer):
+    """One write for each reply, as the peers' docs show."""
+
+    __slots__ = ()
 
     def send(self, id: int, body: bytes) -> None:
         self.write(pack(id, len(body)) + body)

@@ -13,7 +13,7 @@ from bench.formats import declared
 from bench.servers import ECHO, SAY, begin, compute
 from fastreactor import Connection, Message, Server
 
-WITHOUT_ID = {"prefix", "varint", "ascii", "lines", "delimited", "fixed"}
+WITHOUT_ID = {"prefix", "varint", "ascii", "netstring", "lines", "delimited", "fixed", "raw"}
 
 handed_over: queue.SimpleQueue[tuple[Connection, bytes]] = queue.SimpleQueue()
 

@@ -180,8 +180,13 @@ def framing(name: str) -> Row:
 
 FRAMINGS = Suite(
     "framings",
-    "Each kind of framing at 100x32x64, against TLV and against a parser written and batched by hand.",
-    [framing(name) for name in FORMATS if not name.startswith("tlv")],
+    "Each kind of framing at 100x32x64, against TLV and against a parser written and batched by hand. "
+    "`python` is TLV through a `Framer` written in Python. `raw` has no frames, and runs at 100x1x64.",
+    [
+        *(framing(name) for name in FORMATS if name not in ("tlv", "tlv32", "python", "raw")),
+        served("framing-python", replace(PIPELINED, format="python"), BATCHED[:3]),
+        served("framing-raw", replace(PING_PONG, format="raw"), NATIVE[:3]),
+    ],
 )
 
 SENDING = Suite(
