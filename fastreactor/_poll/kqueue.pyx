@@ -22,7 +22,8 @@ cdef extern from "<sys/event.h>" nogil:
         short filter
         unsigned short flags
         void* udata
-    void EV_SET(Kevent*, uintptr_t ident, short filter, unsigned short flags, int fflags, int data, void* udata)
+    void EV_SET(Kevent*, uintptr_t ident, short filter, unsigned short flags, int fflags, int data,
+                void* udata)
     int kqueue()
     int kevent(int queue, Kevent* changes, int count, Kevent* events, int room, timespec* timeout)
 
@@ -81,7 +82,8 @@ cdef class Backend(Poller):
         cdef uint64_t nanoseconds = <uint64_t>ceil(min(max(timeout, 0), <double>LONGEST_WAIT) * NANOSECONDS)
         limit.tv_sec = nanoseconds // NANOSECONDS
         limit.tv_nsec = nanoseconds % NANOSECONDS
-        count = kevent(self.fd, NULL, 0, <Kevent*>&self.raw[0, 0], MAX_EVENTS, NULL if timeout < 0 else &limit)
+        count = kevent(self.fd, NULL, 0, <Kevent*>&self.raw[0, 0], MAX_EVENTS,
+                       NULL if timeout < 0 else &limit)
         if count < 0:
             return 0 if fr_last_error() == FR_INTERRUPTED else -fr_last_error()
         for i in range(count):
