@@ -7,7 +7,7 @@ from source_imports import PACKAGE, imported_names, module_name
 # The package's other top-level modules, and the names that it exports.
 ASSEMBLY = "assembly"
 LAYERS = ["base", "framing", "_poll", "_core", "_dispatch", ASSEMBLY, "cluster", "cli"]
-PLACED = {"errors": "base", "limits": "base", "__main__": "cli"}
+PLACED = {"errors": "base", "limits": "base", "client": ASSEMBLY, "__main__": "cli"}
 SOURCES = [path for path in sorted(PACKAGE.rglob("*")) if path.suffix in (".py", ".pyi", ".pyx", ".pxd")]
 
 
@@ -20,8 +20,8 @@ def own_imports(path):
     return [name for name in imported_names(path) if name.split(".")[0] == "fastreactor"]
 
 
-def test_every_subpackage_is_a_layer():
-    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} <= set(LAYERS)
+def test_every_subpackage_has_a_layer():
+    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} <= {*LAYERS, *PLACED}
 
 
 def test_no_module_imports_from_a_later_layer():
