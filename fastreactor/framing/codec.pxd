@@ -5,7 +5,7 @@ from libc.stdint cimport uint64_t
 
 cdef enum:
     DRAFT_HEADER_ROOM = 256
-    MESSAGE_WORDS = 3
+    MESSAGE_WORDS = 2
 
 
 ctypedef struct Draft:
@@ -31,8 +31,7 @@ cdef class Message:
 
     # The rest belongs to the framing that cut it, which decodes a field only when it is asked for.
     cdef Framing framing
-    cdef uint64_t id_bits  # what `id` was made from, so that a run of one id makes one object
-    cdef uint64_t words[MESSAGE_WORDS]  # a short header, as it arrived
+    cdef uint64_t words[MESSAGE_WORDS]  # the start of its header
     cdef object extra  # a longer header as bytes, or a dict of fields that Python code supplied
 
 
@@ -59,3 +58,6 @@ cdef class Framing:
 
     # One of them, or KeyError.
     cdef object field_of(self, Message message, name)
+
+    # A framing that drafts as this one does, and is quick to answer what `source` cuts.
+    cdef Framing answering(self, Framing source)

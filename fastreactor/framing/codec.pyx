@@ -45,7 +45,7 @@ cdef extern from "structmember.h":
 
 
 @cython.no_gc
-@cython.freelist(8)
+@cython.freelist(4096)
 cdef class Message:
     """Message(body, /, id=None, **fields)
 
@@ -108,6 +108,9 @@ cdef class Framing:
     cdef object field_of(self, Message message, name):
         raise KeyError(name)
 
+    cdef Framing answering(self, Framing source):
+        return self
+
     def decoder(self):
         """A new `Decoder` for one stream."""
         return Decoder(self)
@@ -151,7 +154,7 @@ cdef class Decoder:
         with cython.critical_section(self):
             self.check_idle()
             self._framing = framing
-            self.progress = 0
+            self.progress, self.failed = 0, False
 
     @property
     def buffered(self):
@@ -182,8 +185,9 @@ cdef class Decoder:
             while taken and start < size_of(<PyObject*>self.store):
                 taken = self.cut_at(start, &progress, scratch)
                 start += taken
-            if not taken:
-                raise faults.unfinished(bytes(self.store[start:start + 16]), len(self.store) - start)
+            rest = self.store[start:]
+        if rest:
+            raise faults.unfinished(bytes(rest[:16]), len(rest))
 
     def __iter__(self):
         return self
@@ -201,11 +205,7 @@ cdef class Decoder:
                 message = self.older
             else:
                 message = Message.__new__(Message)
-            try:
-                taken = self.cut_at(self.start, &self.progress, message)
-            except FramingError:
-                self.failed = True  # nothing after a bad frame can be trusted, so stop collecting it
-                raise
+            taken = self.cut_at(self.start, &self.progress, message)
             if not taken:
                 raise StopIteration
             self.start += taken
@@ -235,6 +235,7 @@ cdef class Decoder:
         try:
             return self._framing.cut(data + start, size_of(store) - start, progress, message)
         except FramingError as error:
+            self.failed = True  # nothing after a bad frame can be trusted, so stop collecting it
             error.args = (f"the stream {error}",)
             raise
         finally:

@@ -13,10 +13,12 @@ cdef class Duplex(Framing):
     """
 
     cdef readonly Framing receive, send
+    cdef Framing replier
 
     def __cinit__(self, *, Framing receive not None, Framing send not None):
         self.receive = (<Duplex>receive).receive if type(receive) is Duplex else receive
         self.send = (<Duplex>send).send if type(send) is Duplex else send
+        self.replier = self.send.answering(self.receive)
         self.has_id, self.max_frame = self.receive.has_id, self.receive.max_frame
         self.field_names = self.send.field_names
         self.echo_fields = tuple([
@@ -36,7 +38,7 @@ cdef class Duplex(Framing):
         return self.receive.cut(data, size, progress, message)
 
     cdef object draft(self, Draft* draft, Call* call, Message request):
-        return self.send.draft(draft, call, request)
+        return self.replier.draft(draft, call, request)
 
 
 cdef bint may_have(Framing framing, name) except -1:

@@ -52,8 +52,8 @@ def too_small(length: int, least: int, start: bytes) -> FramingError:
     )
 
 
-def endless_length(notation: str, start: bytes) -> FramingError:
-    return FramingError(f"sent a {notation} length that does not end within 64 bits. {evidence(start)}")
+def endless_length(layout: "Layout", start: bytes) -> FramingError:
+    return FramingError(f"sent a {layout.length_field!r} that does not end within 64 bits. {evidence(start)}")
 
 
 def not_a_digit(byte: int, start: bytes) -> FramingError:

@@ -99,7 +99,7 @@ cdef class Framer(Framing):
                                f"max_frame is {self.max_frame:,}")
         cdef Py_ssize_t states = PY_SSIZE_T_MAX // (self.max_frame + 1)
         if not 0 <= state < states:
-            raise FramingError(f"measure's state is {state:,}; with this max_frame it must be below {states:,}")
+            raise FramingError(f"measure's state is {state:,}; this max_frame allows 0 to {states - 1:,}")
         return state * (self.max_frame + 1) + at + step if goes_on else -(at + step)
 
     cdef object draft(self, Draft* draft, Call* call, Message request):

@@ -9,8 +9,8 @@ from libc.string cimport memcpy, memmove, memset
 
 from fastreactor.framing.codec cimport DRAFT_HEADER_ROOM, MESSAGE_WORDS, Call, Draft, Framing, Message
 from fastreactor.framing.slots cimport (
-    MAX_DIGITS, Slot, flip_slot, number_from, read_digits, read_slot, read_varint, write_digits, write_slot,
-    write_varint,
+    MAX_DIGITS, Slot, flip_slot, load, number_from, read_digits, read_slot, read_varint, write_digits,
+    write_slot, write_varint,
 )
 from fastreactor.framing.steps cimport (
     adopt, bytes_data, first_bytes, given_fields, point_at_body, refill, same_bytes, set_body, size_of,
@@ -22,6 +22,7 @@ from fastreactor.framing import faults
 cdef enum:
     WORDS = DRAFT_HEADER_ROOM // 8
     FIELD_ROOM = 64  # one bit of a mask each
+    PADDED = DRAFT_HEADER_ROOM + 32  # room for any `reach`
 
 cdef enum Notation:  # of the length, as numbered in layout.py
     ABSENT, BINARY, ASCII, VARINT, DIGITS
@@ -29,12 +30,28 @@ cdef enum Notation:  # of the length, as numbered in layout.py
 MAX_HEADER = DRAFT_HEADER_ROOM
 MAX_FIELDS = FIELD_ROOM
 
-cdef uint64_t HUGE = 1ULL << 62  # above any max_frame, and safe to add to
+cdef extern from *:
+    """
+    /* Cython's error handling makes a small function look too big to inline. */
+    #if defined(__GNUC__)
+    #undef CYTHON_INLINE
+    #define CYTHON_INLINE inline __attribute__((always_inline))
+    #endif
+    """
+    const uint64_t HUGE "(1ULL << 62)"  # above any max_frame, and safe to add to
+
+
+ctypedef struct Echo:
+    # A field that a reply takes from a request of another layout.
+    unsigned char ours, theirs
+    bint alike  # every value of theirs fits ours, bit for bit
 
 
 cdef class HeaderCodec(Framing):
     cdef Py_ssize_t fixed_size  # of the header, without a variable-width length
-    cdef Py_ssize_t word_count, trailer_size
+    cdef Py_ssize_t word_count  # at least MESSAGE_WORDS
+    cdef Py_ssize_t reach  # bytes that `cut` loads before it knows the frame's size
+    cdef Py_ssize_t trailer_size
     cdef const char* trailer
     cdef Notation notation
     cdef Slot length
@@ -46,14 +63,22 @@ cdef class HeaderCodec(Framing):
     cdef uint64_t blank[WORDS]  # constants and defaults
     cdef uint64_t constant_mask[WORDS]
     cdef uint64_t echo_mask[WORDS]
+    cdef uint64_t before_length[WORDS]
+    cdef uint64_t id_mask[MESSAGE_WORDS]
+    cdef bint id_is_far  # beyond `id_mask`
     cdef Slot slots[FIELD_ROOM]
     cdef tuple names  # interned, so that a keyword is usually found by identity
     cdef readonly object _layout
 
+    # Only in a copy made by `answering`.
+    cdef HeaderCodec original, partner
+    cdef Echo echoes[FIELD_ROOM]
+    cdef int echo_count
+
     def __cinit__(self, layout):
         self._layout = layout
         self.fixed_size = len(layout.blank)
-        self.word_count = (self.fixed_size + 7) // 8
+        self.word_count = max((self.fixed_size + 7) // 8, <int>MESSAGE_WORDS)
         memcpy(self.blank, <const char*>layout.blank, self.fixed_size)
         memcpy(self.constant_mask, <const char*>layout.constant_mask, self.fixed_size)
         memcpy(self.echo_mask, <const char*>layout.echo_mask, self.fixed_size)
@@ -62,6 +87,11 @@ cdef class HeaderCodec(Framing):
         self.notation, self.length = layout.notation, layout.length._asdict()
         self.uncounted, self.counts_itself = layout.uncounted, layout.counts_itself
         self.max_length = layout.max_length
+        self.reach = self.word_count * 8 + (MAX_DIGITS if self.notation >= VARINT else 0)
+        memset(self.before_length, 0xFF, self.length.offset)
+        id_mask = layout.id_mask + bytes(sizeof(self.id_mask))
+        memcpy(self.id_mask, <const char*>id_mask, sizeof(self.id_mask))
+        self.id_is_far = any(id_mask[sizeof(self.id_mask):])
         self.names = tuple(layout.slots)
         for index, name in enumerate(self.names):
             self.slots[index] = layout.slots[name]._asdict()
@@ -72,52 +102,70 @@ cdef class HeaderCodec(Framing):
         self.field_names = tuple([name for name in self.names if name != "id"])
         self.echo_fields = tuple([name for name in self.field_names if name in layout.echoed])
 
+    cdef Framing answering(self, Framing source):
+        if source is self or not PyObject_TypeCheck(source, <PyTypeObject*>HeaderCodec):
+            return self
+        cdef HeaderCodec copy = HeaderCodec(self._layout)
+        copy.original, copy.partner = self, source
+        copy.echo_count = self.match_fields(copy.partner, copy.echoes)
+        return copy
+
     # Decoding
 
     cdef Py_ssize_t cut(self, const char* data, Py_ssize_t size, Py_ssize_t* progress,
                         Message message) except -1:
-        cdef uint64_t words[WORDS]
+        # Constant arguments have the compiler make a lean copy of `cut_as` for each common shape.
+        if self.word_count > MESSAGE_WORDS or size < self.reach:
+            return self.cut_any(data, size, message)
+        if self.notation == BINARY:
+            return self.cut_as(BINARY, MESSAGE_WORDS, data, data, size, message)
+        return self.cut_as(self.notation, MESSAGE_WORDS, data, data, size, message)
+
+    @cython.final
+    cdef Py_ssize_t cut_any(self, const char* data, Py_ssize_t size, Message message) except -1:
+        cdef char padded[PADDED]
+        cdef const char* head = data
+        if size < self.reach:
+            memset(padded, 0, self.reach)
+            head = <const char*>memcpy(padded, data, size)
+        return self.cut_as(self.notation, self.word_count, head, data, size, message)
+
+    @cython.final
+    cdef inline Py_ssize_t cut_as(self, Notation notation, Py_ssize_t word_count, const char* head,
+                                  const char* data, Py_ssize_t size, Message message) except -1:
+        # `head` starts as `data` does, and has `reach` bytes.
+        cdef uint64_t words[WORDS]  # the header, closed up over a variable-width length
         cdef uint64_t length = 0, wrong = 0
         cdef Py_ssize_t index, total, width = 0
-        cdef const char* header = data
-        if self.notation >= VARINT:
+        if notation >= VARINT:
             width = self.read_variable_length(data, size, &length)
             if not width:
                 return self.check_constants(data, min(size, self.length.offset), 0, size)
-        if size < self.word_count * 8 + width or width and self.length.offset < self.fixed_size:
-            self.gather(words, data, size, width)
-            header = <const char*>words
-        for index in range(self.word_count):
-            memmove(&words[index], header + index * 8, 8)
+        for index in range(word_count):
+            words[index] = load(head, index * 8 + width)
+            if width:
+                words[index] ^= (words[index] ^ load(head, index * 8)) & self.before_length[index]
             wrong |= (words[index] ^ self.blank[index]) & self.constant_mask[index]
         if wrong:  # or merely yet to come
             self.check_constants(data, min(size - width, self.fixed_size), width, size)
-
-        if self.notation == ASCII:
-            self.check_ascii_length(data, size, &length)
-        if size < self.length.offset + self.length.size:
+        if notation == ASCII:
+            self.read_ascii_length(data, size, &length)
+        if head != data and size < self.length.offset + self.length.size:
             return 0
-        if self.notation == BINARY:
-            length = read_slot(&self.length, words)
-        total = self.frame_size(length, width, data, size)
+        if notation == BINARY:
+            length = read_slot(&self.length, head)
+
+        total = <int64_t>min(length, HUGE) + self.uncounted + (0 if self.counts_itself else width)
+        cdef Py_ssize_t body_size = total - self.fixed_size - width - self.trailer_size
+        if total > self.max_frame or body_size < 0:
+            return self.refuse_length(length, width, body_size, data, size)
         if size < total:
             return 0
-
-        if self.trailer_size and not same_bytes(data + total - self.trailer_size, self.trailer,
-                                                self.trailer_size):
-            raise faults.wrong_trailer(self._layout, data[total - self.trailer_size:total],
-                                       first_bytes(data, size))
-        self.keep_header(message, words)
-        set_body(message, data + self.fixed_size + width, total - self.fixed_size - width - self.trailer_size)
+        if not same_bytes(data + total - self.trailer_size, self.trailer, self.trailer_size):
+            return self.refuse_trailer(data, total)
+        self.keep_header(message, words, word_count)
+        set_body(message, data + self.fixed_size + width, body_size)
         return total
-
-    @cython.final
-    cdef void gather(self, uint64_t* words, const char* data, Py_ssize_t size, Py_ssize_t width) noexcept:
-        # The header without its variable-width length, and with zeros for what has not arrived.
-        cdef Py_ssize_t before = min(size, self.length.offset if width else self.fixed_size)
-        memset(words, 0, self.word_count * 8)
-        memcpy(words, data, before)
-        memcpy(<char*>words + before, data + before + width, min(size - width, self.fixed_size) - before)
 
     @cython.final
     cdef int check_constants(self, const char* data, Py_ssize_t count, Py_ssize_t width,
@@ -134,70 +182,66 @@ cdef class HeaderCodec(Framing):
     cdef inline int read_variable_length(self, const char* data, Py_ssize_t size, uint64_t* length) except -1:
         # Returns its width, or 0 if its end has not arrived.
         cdef Py_ssize_t left = size - self.length.offset
-        cdef int width
         if left <= 0:
             return 0
         cdef const unsigned char* start = <const unsigned char*>data + self.length.offset
+        cdef int width
         if self.notation == VARINT:
             width = read_varint(start, left, length)
-            if width < 0:
-                raise faults.endless_length("varint", first_bytes(data, size))
         else:
             width = read_digits(start, min(left, MAX_DIGITS + 1), length)
             if width == 0:
-                raise faults.not_a_digit(start[0], first_bytes(data, size))
-            if width > MAX_DIGITS:
-                raise faults.endless_length("decimal", first_bytes(data, size))
-            if width == left:
-                width = 0
-        if not width and (length[0] > HUGE or <int64_t>length[0] + self.uncounted > self.max_frame):
-            raise faults.too_large(self._layout, length[0], None, first_bytes(data, size))
-        return width
+                return self.refuse_digit(start[0], data, size)
+            width = -1 if width > MAX_DIGITS else 0 if width == left else width
+        return width if width > 0 else self.check_unfinished_length(length[0], width < 0, data, size)
 
     @cython.final
-    cdef inline int check_ascii_length(self, const char* data, Py_ssize_t size, uint64_t* length) except -1:
+    cdef inline int read_ascii_length(self, const char* data, Py_ssize_t size, uint64_t* length) except -1:
         cdef Py_ssize_t present = min(size - self.length.offset, self.length.size)
         if present <= 0:
             return 0
         cdef const unsigned char* start = <const unsigned char*>data + self.length.offset
         cdef int count = read_digits(start, present, length)
-        if count < present:
-            raise faults.not_a_digit(start[count], first_bytes(data, size))
-        return 0
+        return self.refuse_digit(start[count], data, size) if count < present else 0
 
     @cython.final
-    cdef inline Py_ssize_t frame_size(self, uint64_t length, Py_ssize_t width, const char* data,
-                                      Py_ssize_t size) except -1:
-        cdef Py_ssize_t own = 0 if self.counts_itself else width
-        cdef int64_t total = <int64_t>min(length, HUGE) + self.uncounted + own
-        if total > self.max_frame:
-            raise faults.too_large(self._layout, length, own, first_bytes(data, size))
-        if total < self.fixed_size + width + self.trailer_size:
-            raise faults.too_small(length, length + self.fixed_size + width + self.trailer_size - total,
-                                   first_bytes(data, size))
-        return total
-
-    @cython.final
-    cdef inline int keep_header(self, Message message, const uint64_t* words) except -1:
-        cdef bint adopted = adopt(self, message)
+    cdef inline int keep_header(self, Message message, const uint64_t* words,
+                                Py_ssize_t word_count) except -1:
+        cdef uint64_t new_id = adopt(self, message) | self.id_is_far
         cdef Py_ssize_t index
-        if self.word_count <= MESSAGE_WORDS:
-            for index in range(MESSAGE_WORDS):
-                if index < self.word_count:
-                    message.words[index] = words[index]
-        elif not refill(<PyObject*>message.extra, words, self.word_count * 8):
-            message.extra = PyBytes_FromStringAndSize(<const char*>words, self.word_count * 8)
-        if self.id_index < 0:
-            return 0
-        cdef const Slot* slot = &self.slots[self.id_index]
-        if slot.size > 8:
-            message.id = self.value_of(self.id_index, words)
-            return 0
-        cdef uint64_t bits = read_slot(slot, words)
-        if adopted or bits != message.id_bits:
-            message.id = self.value_of(self.id_index, words)
-            message.id_bits = bits
+        for index in range(MESSAGE_WORDS):
+            new_id |= (message.words[index] ^ words[index]) & self.id_mask[index]
+            message.words[index] = words[index]
+        if word_count > MESSAGE_WORDS and not refill(<PyObject*>message.extra, words, word_count * 8):
+            message.extra = PyBytes_FromStringAndSize(<const char*>words, word_count * 8)
+        if new_id and self.has_id:
+            message.id = self.value_of(self.id_index, self.words_of(message))
         return 0
+
+    @cython.final
+    cdef int check_unfinished_length(self, uint64_t so_far, bint endless, const char* data,
+                                     Py_ssize_t size) except -1:
+        if endless:
+            raise faults.endless_length(self._layout, first_bytes(data, size))
+        if <int64_t>min(so_far, HUGE) + self.uncounted > self.max_frame:
+            raise faults.too_large(self._layout, so_far, None, first_bytes(data, size))
+        return 0
+
+    @cython.final
+    cdef int refuse_length(self, uint64_t length, Py_ssize_t width, Py_ssize_t body_size, const char* data,
+                           Py_ssize_t size) except -1:
+        if body_size < 0:
+            raise faults.too_small(length, length - body_size, first_bytes(data, size))
+        raise faults.too_large(self._layout, length, 0 if self.counts_itself else width,
+                               first_bytes(data, size))
+
+    @cython.final
+    cdef int refuse_digit(self, unsigned char byte, const char* data, Py_ssize_t size) except -1:
+        raise faults.not_a_digit(byte, first_bytes(data, size))
+
+    @cython.final
+    cdef int refuse_trailer(self, const char* data, Py_ssize_t size) except -1:
+        raise faults.wrong_trailer(self._layout, data[size - self.trailer_size:size], first_bytes(data, size))
 
     # Fields
 
@@ -208,22 +252,15 @@ cdef class HeaderCodec(Framing):
         return <const uint64_t*>bytes_data(<PyObject*>message.extra)
 
     @cython.final
-    cdef inline int find_interned(self, PyObject* name) noexcept:
+    cdef int find(self, PyObject* name) except -2:
         cdef int index
         for index in range(size_of(<PyObject*>self.names)):
             if tuple_item(<PyObject*>self.names, index) == name:
                 return index
-        return -1
+        return self.names.index(<object>name) if <object>name in self.names else -1
 
     @cython.final
-    cdef inline int find(self, PyObject* name) except -2:
-        cdef int index = self.find_interned(name)
-        if index < 0 and <object>name in self.names:
-            return self.names.index(<object>name)
-        return index
-
-    @cython.final
-    cdef object value_of(self, int index, const uint64_t* words):
+    cdef inline object value_of(self, int index, const uint64_t* words):
         cdef const Slot* slot = &self.slots[index]
         if slot.opaque:
             return PyBytes_FromStringAndSize(<const char*>words + slot.offset, slot.size)
@@ -243,23 +280,31 @@ cdef class HeaderCodec(Framing):
     cdef object draft(self, Draft* draft, Call* call, Message request):
         keep_alive = point_at_body(draft, call)
         cdef uint64_t* words = <uint64_t*>draft.header
-        cdef uint64_t given = 0, copied = 0
-        cdef const uint64_t* asked = self.blank
+        cdef bint is_reply = request is not None, is_ours = is_reply and request.framing is self
+        cdef const uint64_t* asked = self.words_of(request) if is_ours else <uint64_t*>self.blank
+        cdef uint64_t given = self.echoed if is_ours else 0
         cdef Py_ssize_t index
-        if request is not None and request.framing is self:
-            asked, copied = self.words_of(request), self.echoed
-        for index in range(self.word_count):
+        for index in range(MESSAGE_WORDS):
+            words[index] = self.blank[index] ^ (self.blank[index] ^ asked[index]) & self.echo_mask[index]
+        for index in range(MESSAGE_WORDS, self.word_count):
             words[index] = self.blank[index] ^ (self.blank[index] ^ asked[index]) & self.echo_mask[index]
         if call.positional == 2 or call.names:
             self.write_arguments(words, call, &given)
-        if request is not None and request.framing is not self:
-            self.copy_by_name(words, request, &given)
-        if self.required & ~(given | copied):
-            raise faults.missing_fields(self, [name for index, name in enumerate(self.names)
-                                               if (self.required & ~(given | copied)) >> index & 1])
+        if is_reply and not is_ours:
+            if request.framing is self.partner and self.partner is not None:
+                self.copy_echoes(words, request, self.echoes, self.echo_count, &given)
+            else:
+                self.copy_by_name(words, request, &given)
+        if self.required & ~given:
+            self.refuse_missing(self.required & ~given)
         draft.trailer, draft.trailer_size = self.trailer, self.trailer_size
         self.write_length(draft)
         return keep_alive
+
+    @cython.final
+    cdef int refuse_missing(self, uint64_t missing) except -1:
+        names = [name for index, name in enumerate(self.names) if missing >> index & 1]
+        raise faults.missing_fields(self.original or self, names)
 
     @cython.final
     cdef int write_arguments(self, uint64_t* words, Call* call, uint64_t* given) except -1:
@@ -279,13 +324,13 @@ cdef class HeaderCodec(Framing):
             if value == <PyObject*>None:
                 continue
             if index < 0:
-                raise faults.unknown_field(self, <object>name)
+                raise faults.unknown_field(self.original or self, <object>name)
             self.write_value(index, words, <object>value)
             given[0] |= 1ULL << index
         return 0
 
     @cython.final
-    cdef inline int write_value(self, int index, uint64_t* words, value) except -1:
+    cdef int write_value(self, int index, uint64_t* words, value) except -1:
         cdef const Slot* slot = &self.slots[index]
         cdef int overflow = 0
         cdef int64_t number
@@ -303,30 +348,44 @@ cdef class HeaderCodec(Framing):
         return 0
 
     @cython.final
-    cdef int copy_by_name(self, uint64_t* words, Message request, uint64_t* given) except -1:
-        # For a request that another framing cut. A field is echoed if either side says so.
-        if not PyObject_TypeCheck(request.framing, <PyTypeObject*>HeaderCodec):
-            return self.copy_from_any(words, request, given)
-        cdef HeaderCodec source = <HeaderCodec>request.framing
-        cdef const uint64_t* asked = source.words_of(request)
+    cdef int match_fields(self, HeaderCodec source, Echo* echoes) except -1:
+        # Finds the fields that both have and either echoes, and returns how many there are.
+        cdef int index, other, count = 0
         cdef const Slot* ours
         cdef const Slot* theirs
-        cdef int index, other
-        for index in range(size_of(<PyObject*>self.names)):
-            other = source.find_interned(tuple_item(<PyObject*>self.names, index))
-            if other < 0 or given[0] >> index & 1 or not (self.echoed >> index | source.echoed >> other) & 1:
+        for index in range(len(self.names)):
+            other = source.find(tuple_item(<PyObject*>self.names, index))
+            if other >= 0 and (self.echoed >> index | source.echoed >> other) & 1:
+                ours, theirs = &self.slots[index], &source.slots[other]
+                echoes[count] = Echo(index, other, not (ours.opaque or theirs.opaque) and (
+                    ours.mask == theirs.mask and ours.is_signed == theirs.is_signed))
+                count += 1
+        return count
+
+    @cython.final
+    cdef inline int copy_echoes(self, uint64_t* words, Message request, const Echo* echoes, int count,
+                                uint64_t* given) except -1:
+        cdef const uint64_t* asked = (<HeaderCodec>request.framing).words_of(request)
+        cdef const Slot* theirs = (<HeaderCodec>request.framing).slots
+        cdef Echo echo
+        for echo in echoes[:count]:
+            if given[0] >> echo.ours & 1:
                 continue
-            ours, theirs = &self.slots[index], &source.slots[other]
-            if ours.mask == theirs.mask and ours.is_signed == theirs.is_signed and not (
-                    ours.opaque or theirs.opaque):
-                write_slot(ours, words, read_slot(theirs, asked))
+            given[0] |= 1ULL << echo.ours
+            if echo.alike:
+                write_slot(&self.slots[echo.ours], words, read_slot(&theirs[echo.theirs], asked))
             else:
-                self.write_value(index, words, source.value_of(other, asked))
-            given[0] |= 1ULL << index
+                self.convert_echo(words, request, echo)
         return 0
 
     @cython.final
-    cdef int copy_from_any(self, uint64_t* words, Message request, uint64_t* given) except -1:
+    cdef int convert_echo(self, uint64_t* words, Message request, Echo echo) except -1:
+        cdef HeaderCodec source = request.framing
+        return self.write_value(echo.ours, words, source.value_of(echo.theirs, source.words_of(request)))
+
+    @cython.final
+    cdef int copy_by_name(self, uint64_t* words, Message request, uint64_t* given) except -1:
+        # For a request of any other framing, or of none.
         cdef int index
         also = () if request.framing is None else request.framing.echo_fields
         for index, name in enumerate(self.names):
@@ -340,25 +399,25 @@ cdef class HeaderCodec(Framing):
         cdef int64_t total = self.fixed_size + draft.body_size + self.trailer_size
         cdef int64_t length = total - self.uncounted
         cdef int width = 0
-        cdef uint64_t base = 128 if self.notation == VARINT else 10, limit = base
-        cdef unsigned char* out = <unsigned char*>draft.header + self.length.offset
-        if self.notation >= VARINT:
-            width = 1
-            while length + width * self.counts_itself >= <int64_t>limit and limit <= HUGE // 128:
-                width, limit = width + 1, limit * base
-            length += width * self.counts_itself
+        cdef int64_t beyond = 1  # the first length that is too wide
+        while self.notation >= VARINT and (not width or length >= beyond):
+            width, length = width + 1, length + self.counts_itself
+            beyond *= 128 if self.notation == VARINT else 10
         if total + width > self.max_frame or <uint64_t>length > self.max_length:
-            raise faults.body_does_not_fit(self._layout, draft.body_size, total + width, length)
+            return self.refuse_body(draft.body_size, total + width, length)
         draft.header_size = self.fixed_size + width
         if self.notation == BINARY:
             flip_slot(&self.length, <uint64_t*>draft.header, length)
-        elif self.notation == ASCII:
-            write_digits(out, self.length.size, length)
-        elif width:
-            if self.length.offset < self.fixed_size:
-                memmove(out + width, out, self.fixed_size - self.length.offset)
-            if self.notation == VARINT:
-                write_varint(out, width, length)
-            else:
-                write_digits(out, width, length)
+            return 0
+        cdef unsigned char* out = <unsigned char*>draft.header + self.length.offset
+        if width and self.length.offset < self.fixed_size:
+            memmove(out + width, out, self.fixed_size - self.length.offset)
+        if self.notation == VARINT:
+            write_varint(out, width, length)
+        else:
+            write_digits(out, width or self.length.size, length)
         return 0
+
+    @cython.final
+    cdef int refuse_body(self, Py_ssize_t size, int64_t total, int64_t length) except -1:
+        raise faults.body_does_not_fit(self._layout, size, total, length)

@@ -18,7 +18,7 @@ from fastreactor.framing.fields import (
 from fastreactor.framing.header_codec import MAX_FIELDS, MAX_HEADER
 
 # Mirrors the struct in slots.pxd.
-Slot = namedtuple("Slot", "offset size low_bit mask big_endian is_signed opaque")
+Slot = namedtuple("Slot", "offset size window low_bit mask big_endian is_signed opaque")
 
 ABSENT, BINARY, ASCII, VARINT, DIGITS = range(5)
 _WIDEST = {VARINT: 10, DIGITS: 18}
@@ -39,7 +39,7 @@ class Layout:
         self.required: set[str] = set()
         self.echoed: set[str] = set()
         self.length_field: Length | None = None
-        self.length = Slot(0, 0, 0, 0, False, False, False)
+        self.length = Slot(0, 0, 0, 0, 0, False, False, False)
         self.notation, self.max_length = ABSENT, 0
         self.uncounted, self.counts_itself = self.max_frame, False  # a frame's size less its length's value
         for field in fields:
@@ -58,6 +58,11 @@ class Layout:
         mask: int = slot.mask
         low = -(mask + 1) // 2 if slot.is_signed else 0
         return whole_number(name, value, low, low + mask) & mask  # type: ignore[arg-type]
+
+    @property
+    def id_mask(self) -> bytes:
+        empty = bytes(len(self.blank))
+        return with_value(empty, self.slots["id"]) if "id" in self.slots else empty
 
     def _place(self, field: Field) -> None:
         if isinstance(field, Constant):
@@ -82,7 +87,7 @@ class Layout:
 
     def _place_bits(self, field: Bits) -> None:
         whole = self._reserve(field.size, None)
-        low_bit = field.size * 8
+        low_bit = whole.low_bit + field.size * 8
         for name, width in field.widths.items():
             low_bit -= width
             slot = whole._replace(low_bit=low_bit, mask=2**width - 1)
@@ -96,9 +101,11 @@ class Layout:
         self.blank += bytes(size)
         self.constant_mask += bytes(size)
         self.echo_mask += bytes(size)
-        return Slot(
-            offset, size, 0, 256 ** min(size, 8) - 1, (byteorder or self.byteorder) == "big", False, False
-        )
+        end = offset + size
+        window = max(offset // 8 * 8, end - 8)
+        big_endian = (byteorder or self.byteorder) == "big"
+        low_bit = 8 * (window + 8 - end if big_endian else offset - window)
+        return Slot(offset, size, window, low_bit, 256 ** min(size, 8) - 1, big_endian, False, False)
 
     def _name(self, name: str, slot: Slot, default: int | bytes | None, echo: bool) -> None:
         if name in self.slots:
@@ -107,12 +114,10 @@ class Layout:
         if default is None:
             self.required.add(name)
         else:
-            self.blank = _with_value(self.blank, slot, self.checked(name, default))
+            self.blank = with_value(self.blank, slot, self.checked(name, default))
         if echo or name == "id":
             self.echoed.add(name)
-            self.echo_mask = _with_value(
-                self.echo_mask, slot, b"\xff" * slot.size if slot.opaque else slot.mask
-            )
+            self.echo_mask = with_value(self.echo_mask, slot)
 
     def _set_length(self, field: Length, slot: Slot) -> None:
         if self.fixed:
@@ -163,11 +168,12 @@ class Layout:
             )
 
 
-def _with_value(header: bytes, slot: Slot, value: int | bytes) -> bytes:
-    start, end = slot.offset, slot.offset + slot.size
+def with_value(header: bytes, slot: Slot, value: int | bytes | None = None) -> bytes:
+    """`header` with `value`, or else all ones, in a slot that held zero."""
+    if value is None:
+        value = b"\xff" * slot.size if slot.opaque else slot.mask
     if isinstance(value, int):
-        merged = (
-            int.from_bytes(header[start:end], "big" if slot.big_endian else "little") | value << slot.low_bit
-        )
-        value = merged.to_bytes(slot.size, "big" if slot.big_endian else "little")
-    return header[:start] + bytes(value) + header[end:]
+        window = (value << slot.low_bit).to_bytes(8, "big" if slot.big_endian else "little")
+        value = window[slot.offset - slot.window :][: slot.size]
+    placed = (bytes(slot.offset) + value).ljust(len(header), b"\0")
+    return bytes(old | new for old, new in zip(header, placed, strict=True))

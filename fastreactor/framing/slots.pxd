@@ -1,7 +1,7 @@
-# Numbers inside a header. The header is held as aligned 64-bit words, so that a field is a shift and a
-# mask whatever its size, and what was just stored can be loaded again without a stall.
+# Numbers inside a header. A field is a shift and a mask of eight bytes, whatever its size.
 
 from libc.stdint cimport int64_t, uint64_t
+from libc.string cimport memcpy
 
 
 cdef extern from "Python.h":
@@ -11,7 +11,8 @@ cdef extern from "Python.h":
 ctypedef struct Slot:
     int offset  # in bytes, counting a variable-width length as no bytes
     int size
-    int low_bit  # within the `size` bytes, taken as one integer
+    int window  # offset of the eight bytes that hold it; aligned if possible, so stores forward to loads
+    int low_bit  # within the window, taken as one integer
     uint64_t mask  # of the value
     bint big_endian
     bint is_signed
@@ -30,29 +31,24 @@ cdef inline uint64_t swapped(uint64_t word) noexcept:
     return word << 32 | word >> 32
 
 
-cdef inline uint64_t little(uint64_t word) noexcept:
-    return swapped(word) if PY_BIG_ENDIAN else word
+cdef inline uint64_t load(const void* base, Py_ssize_t offset) noexcept:
+    cdef uint64_t word
+    memcpy(&word, <const char*>base + offset, 8)
+    return word
 
 
-cdef inline uint64_t read_slot(const Slot* slot, const uint64_t* words) noexcept:
-    cdef int index = slot.offset >> 3, skip = (slot.offset & 7) * 8
-    cdef uint64_t value = little(words[index]) >> skip
-    if skip + slot.size * 8 > 64:
-        value |= little(words[index + 1]) << (64 - skip)
-    if slot.big_endian:
-        value = swapped(value) >> (64 - slot.size * 8)
-    return value >> slot.low_bit & slot.mask
+cdef inline uint64_t in_order(const Slot* slot, uint64_t word) noexcept:
+    return word if slot.big_endian == PY_BIG_ENDIAN else swapped(word)
+
+
+cdef inline uint64_t read_slot(const Slot* slot, const void* header) noexcept:
+    return in_order(slot, load(header, slot.window)) >> slot.low_bit & slot.mask
 
 
 cdef inline void flip_slot(const Slot* slot, uint64_t* words, uint64_t bits) noexcept:
     # Writes `bits` into a slot that holds zero.
-    cdef int index = slot.offset >> 3, skip = (slot.offset & 7) * 8
-    bits <<= slot.low_bit
-    if slot.big_endian:
-        bits = swapped(bits) >> (64 - slot.size * 8)
-    words[index] ^= little(bits << skip)
-    if skip + slot.size * 8 > 64:
-        words[index + 1] ^= little(bits >> (64 - skip))
+    cdef uint64_t word = load(words, slot.window) ^ in_order(slot, bits << slot.low_bit)
+    memcpy(<char*>words + slot.window, &word, 8)
 
 
 cdef inline void write_slot(const Slot* slot, uint64_t* words, uint64_t bits) noexcept:

@@ -59,7 +59,10 @@ cdef inline bint adopt(Framing framing, Message message) noexcept:
     return True
 
 
-cdef inline object point_at_buffer(Draft* draft, body):
+cdef inline object point_at_buffer(Draft* draft, Call* call):
+    if not 1 <= call.positional <= 2:
+        raise TypeError(f"expected (body, /, id=None, **fields), got {call.positional} positional arguments")
+    body = <object>call.values[0]
     if not PyObject_CheckBuffer(body):
         advice = "; encode the text first" if isinstance(body, str) else ""
         raise TypeError(f"a body must be bytes or another buffer, not {type(body).__name__}{advice}")
@@ -74,11 +77,9 @@ cdef inline object point_at_buffer(Draft* draft, body):
 
 cdef inline object point_at_body(Draft* draft, Call* call):
     # Returns what keeps `draft.body` alive.
-    if not 1 <= call.positional <= 2:
-        raise TypeError(f"expected (body, /, id=None, **fields), got {call.positional} positional arguments")
+    if not (1 <= call.positional <= 2 and is_bytes(call.values[0])):
+        return point_at_buffer(draft, call)
     cdef PyObject* body = call.values[0]
-    if not is_bytes(body):
-        return point_at_buffer(draft, <object>body)
     draft.body = bytes_data(body)
     draft.body_size = size_of(body)
     return <object>body
