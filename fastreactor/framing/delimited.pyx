@@ -128,7 +128,7 @@ cdef class Lines(Framing):
 
     cdef Py_ssize_t cut(self, const char* data, Py_ssize_t size, Py_ssize_t* progress,
                         Message message) except -1:
-        cdef Py_ssize_t limit = min(size, self.max_frame), searched = min(progress[0], limit)
+        cdef Py_ssize_t limit = min(size, self.max_frame), searched = min(max(progress[0], 0), limit)
         cdef const char* newline = <const char*>memchr(data + searched, c"\n", limit - searched)
         if not newline:
             if size >= self.max_frame:
