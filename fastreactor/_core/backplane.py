@@ -1,0 +1,34 @@
+"""What the engine asks of something that carries group messages between processes."""
+
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+
+if TYPE_CHECKING:
+    from fastreactor._core.group import Groups
+
+GroupName: TypeAlias = "str | int | bytes | tuple[GroupName, ...]"
+
+
+class Backplane(Protocol):
+    """Messages from elsewhere go to `groups.deliver`, from any thread. A name of None is a broadcast."""
+
+    @property
+    def lost(self) -> int:
+        """How many messages could not be passed on."""
+
+    def start(self, groups: "Groups") -> None:
+        """Called before `on_start`. An exception keeps the server from starting."""
+
+    def publish(self, name: "GroupName | None", body: bytes, id: Any, fields: dict[str, Any]) -> None:
+        """Any thread, a loop's included, so it must not block."""
+
+    def occupancy_changed(self, name: GroupName) -> None:
+        """Any thread. Calls may cross, so ask `groups.is_occupied(name)` for the answer."""
+
+    def begin_finishing(self) -> None:
+        """`on_stopping` has run: pass on what has been published, and take in what is under way."""
+
+    def is_finished(self) -> bool:
+        """Polled after `begin_finishing`. Connections close once it is true, or at the deadline."""
+
+    def close(self) -> None:
+        """Release everything and join threads. Follows any `start` that returned."""

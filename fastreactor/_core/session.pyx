@@ -1,0 +1,120 @@
+cimport cython
+from cpython.buffer cimport PyBUF_READ
+from cpython.memoryview cimport PyMemoryView_FromMemory
+
+from fastreactor._core.outbox cimport outbox_append, outbox_consume
+
+from fastreactor._core.proxy import parse_proxy_header
+from fastreactor._core.tls_info import TlsInfo
+
+cdef enum:
+    RECORD = 16384
+    # A memory BIO keeps its largest size for good, so it is never given more than a record.
+    FEED = RECORD + 512
+    SEAL_AHEAD = 256 << 10
+
+cdef object ssl = None
+
+
+@cython.final
+cdef class Session:
+    def __cinit__(self, Endpoint endpoint not None):
+        self.endpoint = endpoint
+        self.encrypted = endpoint.ssl is not None
+        self.greeted = not endpoint.has_greeting
+        if endpoint.expects_proxy_header:
+            self.preamble = b""
+
+    cdef bytes receive(self, Pool* pool, bytes data):
+        cdef list plain = []
+        self.stalled = False
+        try:
+            if self.preamble is not None:
+                data = skip_proxy_header(self, data)
+                if self.preamble is not None:
+                    return b""
+            if not self.encrypted:
+                self.greeted = True
+                return data
+            try:
+                decrypt(self, data, plain)
+            finally:
+                collect(self, pool)  # handshake messages, or the alert that explains a failure
+        except Exception as error:
+            self.error = error.with_traceback(None)
+        return b"".join(plain)
+
+    cdef int seal(self, Pool* pool, Outbox* plain, bint closing) except -1:
+        cdef Py_ssize_t size
+        while plain.size and self.sealed.size < SEAL_AHEAD:
+            size = min(<Py_ssize_t>RECORD, plain.head.end - plain.head.start)
+            try:
+                size = self.tls.write(PyMemoryView_FromMemory(plain.head.start, size, PyBUF_READ))
+            except ssl.SSLWantReadError:
+                self.stalled = True
+                return collect(self, pool)
+            outbox_consume(pool, plain, size)
+            collect(self, pool)
+        if closing and plain.size == 0 and not self.said_goodbye:
+            self.said_goodbye = True
+            if self.greeted and self.error is None:
+                try:
+                    self.tls.unwrap()
+                except ssl.SSLError:
+                    pass  # it wants the peer's close_notify too, which nobody needs to wait for
+                collect(self, pool)
+        return 0
+
+
+cdef bytes skip_proxy_header(Session session, bytes data):
+    data = session.preamble + data
+    header = parse_proxy_header(data)
+    if header is None:
+        session.preamble = data
+        return b""
+    session.preamble = None
+    session.proxy_header = header
+    return data[header.size:]
+
+
+cdef int start_tls(Session session) except -1:
+    global ssl
+    if ssl is None:
+        import ssl
+    session.incoming, session.outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+    session.tls = session.endpoint.ssl.wrap_bio(
+        session.incoming, session.outgoing, session.endpoint.link is None, session.endpoint.server_hostname
+    )
+    return 0
+
+
+cdef int decrypt(Session session, bytes data, list plain) except -1:
+    cdef Py_ssize_t at
+    if session.tls is None:
+        start_tls(session)
+    for at in range(0, max(1, len(data)), FEED):
+        session.incoming.write(data[at:at + FEED])
+        try:
+            if not session.greeted:
+                session.tls.do_handshake()
+                session.tls_info = TlsInfo.of(session.tls)
+                session.greeted = True
+            # Each read takes a whole record, so asking the BIO spares the cost of an exception.
+            while session.incoming.pending:
+                record = session.tls.read(RECORD)
+                if not record:
+                    session.ended = True
+                    return 0
+                plain.append(record)
+        except ssl.SSLWantReadError:
+            pass
+    return 0
+
+
+cdef int collect(Session session, Pool* pool) except -1:
+    if session.outgoing is None or not session.outgoing.pending:
+        return 0
+    cdef bytes ciphertext = session.outgoing.read()
+    if not outbox_append(pool, &session.sealed, ciphertext, len(ciphertext), 0):
+        raise MemoryError
+    return 0

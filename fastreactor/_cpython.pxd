@@ -1,0 +1,58 @@
+# What the hot paths need of CPython and Cython does not offer.
+#
+# Cython makes attributes into properties, which the interpreter cannot specialise into one load, and
+# builds a dict for every call of a method that takes `**fields`. So those are installed by hand.
+
+from cpython.object cimport PyObject, PyTypeObject
+
+
+cdef extern from "structmember.h":
+    """
+    #if !defined(Py_GIL_DISABLED)
+    #define fr_has_one_owner(object) (Py_REFCNT(object) == 1)
+    #elif PY_VERSION_HEX >= 0x030E0000
+    #define fr_has_one_owner(object) PyUnstable_Object_IsUniquelyReferenced(object)
+    #else
+    #define fr_has_one_owner(object) 0
+    #endif
+    """
+    enum:
+        T_OBJECT_EX, READONLY, METH_FASTCALL, METH_KEYWORDS
+
+    ctypedef struct PyMemberDef:
+        const char* name
+        int type
+        Py_ssize_t offset
+        int flags
+        const char* doc
+
+    ctypedef struct PyMethodDef:
+        const char* ml_name
+        void* ml_meth
+        int ml_flags
+        const char* ml_doc
+
+    object PyDescr_NewMember(PyTypeObject* owner, PyMemberDef* member)
+    object PyDescr_NewMethod(PyTypeObject* owner, PyMethodDef* method)
+    void PyType_Modified(PyTypeObject* owner)
+    bint has_one_owner "fr_has_one_owner"(PyObject* value) noexcept
+
+
+cdef inline int install(owner, const char* name, descriptor) except -1:
+    (<dict>(<PyTypeObject*>owner).tp_dict)[name.decode()] = descriptor
+    PyType_Modified(<PyTypeObject*>owner)
+    return 0
+
+
+# `storage` must last as long as the class does.
+cdef inline int install_member(owner, PyMemberDef* storage, const char* name, Py_ssize_t offset,
+                               int flags) except -1:
+    storage[0] = PyMemberDef(name, T_OBJECT_EX, offset, flags, NULL)
+    return install(owner, name, PyDescr_NewMember(<PyTypeObject*>owner, storage))
+
+
+# `function` takes (self, PyObject** values, Py_ssize_t positional, PyObject* names).
+cdef inline int install_method(owner, PyMethodDef* storage, const char* name, void* function,
+                               const char* doc) except -1:
+    storage[0] = PyMethodDef(name, function, METH_FASTCALL | METH_KEYWORDS, doc)
+    return install(owner, name, PyDescr_NewMethod(<PyTypeObject*>owner, storage))

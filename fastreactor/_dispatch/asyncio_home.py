@@ -1,0 +1,217 @@
+"""`serve()` and async handlers: the lifecycle, and inline handlers, inside an asyncio loop."""
+
+import asyncio
+import math
+import socket
+import sys
+import threading
+from collections.abc import Callable, Coroutine
+from contextlib import ExitStack, closing, suppress
+from functools import partial
+from typing import Any
+from weakref import WeakSet
+
+from fastreactor._core.slice import Slice
+from fastreactor._dispatch.engine import App, Engine
+
+Pending = Coroutine[Any, Any, object]
+
+# Starting at once spares a handler that never suspends two trips through the event loop.
+TASK_OPTIONS: dict[str, Any] = {"eager_start": True} if sys.version_info >= (3, 12) else {}
+
+
+class AsyncioHome:
+    def __init__(self, *, runs_handlers: bool) -> None:
+        self.runs_handlers_on_asyncio = runs_handlers
+        self._loop = asyncio.get_running_loop()
+        self._woken = asyncio.Event()
+        self._tasks = Tasks(self._loop)
+        self._doorbell: Doorbell | None = None
+
+    async def run(self, engine: Engine, app: App, *, owns_signals: bool) -> None:
+        """One cancellation stops gracefully, and a second cuts the stop short."""
+        cancellation: asyncio.CancelledError | None = None
+        with closing(engine.lifecycle(app, self, owns_signals=owns_signals)) as steps:
+            for seconds in steps:
+                try:
+                    await self._wait(seconds)
+                except asyncio.CancelledError as error:
+                    # Cancel scopes of the anyio kind repeat themselves at every await.
+                    if cancellation is not None and cancellation.args == error.args == ():
+                        engine.cut_short()
+                    cancellation = error
+                    engine.request_stop()
+        if self._doorbell is not None:
+            await asyncio.sleep(0)  # a transport closes its socket in the next iteration
+        if cancellation is not None:
+            raise cancellation
+
+    async def _wait(self, seconds: float | None) -> None:
+        if self._doorbell is not None:
+            await self._doorbell.connect()
+        timer = None if seconds is None else self._loop.call_later(seconds, self._woken.set)
+        try:
+            await self._woken.wait()
+        finally:
+            self._woken.clear()
+            if timer is not None:
+                timer.cancel()
+
+    def attach(self, engine: Engine, cleanup: ExitStack) -> bool:
+        if not self.runs_handlers_on_asyncio:
+            return False
+        runner, first_loop = engine.crew.runners[0], engine.crew.loops[0]
+        runner.driver, engine.hub.tasks = self._tasks.drive, self._tasks
+        engine.hub.loop_threads.add(threading.get_ident())
+        cleanup.callback(engine.hub.loop_threads.discard, threading.get_ident())
+        turner = Turner(self._loop, first_loop.turn if engine.crew.is_nested else runner.turn, engine.fail)
+        cleanup.callback(turner.close)
+        if engine.crew.is_nested:
+            self._loop.add_reader(first_loop.fileno(), turner.turn)
+            cleanup.callback(self._loop.remove_reader, first_loop.fileno())
+        else:
+            cleanup.callback(runner.queue.bell.close)
+            self._doorbell = Doorbell(runner.queue.bell.open(as_socket=True).dup(), turner.turn)
+            cleanup.callback(self._doorbell.close)
+        self._loop.call_soon(turner.turn)
+        return engine.crew.is_nested
+
+    def wake(self) -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(self._woken.set)
+
+    def cancel_tasks(self) -> int:
+        return self._tasks.cancel_all()
+
+
+class Turner:
+    """Calls `turn` whenever asked, and again after the time that it returns."""
+
+    def __init__(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        turn: Callable[[], float],
+        fail: Callable[[BaseException], None],
+    ) -> None:
+        self._loop = loop
+        self._turn = turn
+        self._fail = fail
+        self._timer: asyncio.Handle | None = None
+        self._due = math.inf
+
+    def turn(self) -> None:
+        try:
+            wait = self._turn()
+        except BaseException as error:
+            self._fail(error)
+            wait = 0
+        # An earlier timer is left alone: one spare turn costs less than moving it every time.
+        if wait < math.inf and (due := self._loop.time() + wait) < self._due - 0.0005:
+            self._cancel_timer()
+            self._due = due if wait else -math.inf
+            self._timer = self._loop.call_at(due, self._ring) if wait else self._loop.call_soon(self._ring)
+
+    def close(self) -> None:
+        self._cancel_timer()
+        self._turn = lambda: math.inf
+
+    def _ring(self) -> None:
+        self._timer, self._due = None, math.inf
+        self.turn()
+
+    def _cancel_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+
+
+class Doorbell(asyncio.Protocol):
+    """Network threads announce work through a socket, which every kind of asyncio loop can wait on."""
+
+    def __init__(self, sock: socket.socket, turn: Callable[[], None]) -> None:
+        self._sock = sock
+        self._turn = turn
+        self._transport: asyncio.BaseTransport | None = None
+        self._connecting: asyncio.Task[object] | None = None
+
+    async def connect(self) -> None:
+        if self._connecting is None:
+            loop = asyncio.get_running_loop()
+            self._connecting = loop.create_task(loop.create_connection(lambda: self, sock=self._sock))
+        await asyncio.shield(self._connecting)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = transport
+
+    def data_received(self, data: bytes) -> None:
+        self._turn()
+
+    def close(self) -> None:
+        (self._transport or self._sock).close()
+
+
+class Tasks:
+    """Runs handlers' coroutines, and spawned ones, in real tasks."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._thread = threading.get_ident()
+        self._running: set[asyncio.Task[Any]] = set()
+        self._cancelled: WeakSet[asyncio.Task[Any]] = WeakSet()
+
+    def drive(self, slice: Slice) -> None:
+        """Finish a strand's slice: here, or in one task for all its coroutines."""
+        self._finish(slice, slice.context.run(slice.advance))
+
+    def _finish(self, slice: Slice, pending: Pending | None) -> None:
+        if pending is None:
+            return slice.end()
+        task = asyncio.Task(
+            await_each(slice, pending), loop=self._loop, context=slice.context, **TASK_OPTIONS
+        )
+        if not task.done():
+            self._running.add(task)
+            task.add_done_callback(partial(self._driven, slice, pending))
+
+    def _driven(self, slice: Slice, first: Pending, task: asyncio.Task[None]) -> None:
+        self._running.discard(task)
+        if task.cancelled() and not slice.is_over:  # before it had begun
+            first.close()
+            self._finish(slice, slice.fail(asyncio.CancelledError()))
+
+    def spawn(self, coroutine: Pending) -> asyncio.Task[object]:
+        if threading.get_ident() != self._thread:
+            coroutine.close()
+            raise RuntimeError("spawn() must be called on asyncio's thread, where the handlers run")
+        task = self._loop.create_task(coroutine)
+        self._running.add(task)
+        task.add_done_callback(self._running.discard)
+        return task
+
+    def cancel(self, task: asyncio.Task[Any]) -> None:
+        """Any thread. Only once, so that the task can await while it cleans up."""
+        if threading.get_ident() != self._thread:
+            with suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(self.cancel, task)
+        elif task not in self._cancelled:
+            self._cancelled.add(task)
+            task.cancel()
+
+    def cancel_all(self) -> int:
+        for task in list(self._running):
+            self.cancel(task)
+        return len(self._running)
+
+
+async def await_each(slice: Slice, pending: Pending | None) -> None:
+    while pending is not None:
+        try:
+            await pending
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            pending = slice.fail(error)
+            if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()):
+                task.uncancel()  # it was that handler's cancellation, not the next one's
+        else:
+            pending = slice.advance()
+    slice.end()

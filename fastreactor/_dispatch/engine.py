@@ -1,0 +1,329 @@
+"""One run of a server, from binding to joining its threads."""
+
+import atexit
+import itertools
+import socket
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import TYPE_CHECKING, Protocol
+
+from fastreactor._core.backplane import Backplane
+from fastreactor._core.group import Groups
+from fastreactor._core.hub import Endpoint, Hub
+from fastreactor._core.loop import Loop
+from fastreactor._core.reporting import Reporter
+from fastreactor._core.strand import strand_without_socket
+from fastreactor._core.timers import call_soon
+from fastreactor._dispatch.crew import Crew
+from fastreactor._dispatch.forking import disown_after_fork
+from fastreactor._dispatch.listening import Listener, bind, raise_descriptor_limit
+from fastreactor._dispatch.router import Callback
+from fastreactor._dispatch.settings import Settings
+from fastreactor._dispatch.signals import signal_wakeups, stop_signals
+from fastreactor._dispatch.stopping import Patience, Steps
+from fastreactor.stats import Stats
+
+if TYPE_CHECKING:
+    from fastreactor._dispatch.links import Connector, Dialer, Link
+
+
+class Home(Protocol):
+    """The thread that called `run` or `serve`. It steps through the lifecycle, and waits between steps."""
+
+    runs_handlers_on_asyncio: bool
+
+    def attach(self, engine: "Engine", cleanup: ExitStack) -> bool:
+        """Returns whether this thread will turn the first loop."""
+
+    def wake(self) -> None:
+        """Any thread, and signal handlers: end the current wait."""
+
+    def cancel_tasks(self) -> int:
+        """Cancel any coroutine that is still running. Returns how many there are."""
+
+
+class App(Protocol):
+    """What the engine needs of a Server."""
+
+    listeners: list[Listener]
+    backplane: Backplane | None
+    _groups: Groups
+
+    def _server_hooks(self, name: str) -> Sequence[Callback]: ...
+    def _endpoint_for(self, listener: Listener, path: str | None) -> Endpoint: ...
+
+
+class Engine:
+    """Made before its run, so that timers and links can be set up beforehand."""
+
+    def __init__(self, settings: Settings, previous: "Engine | None") -> None:
+        self.settings = settings
+        self.reporter = Reporter(settings.limits, self.fail)
+        self.hub = Hub(settings.limits, self.reporter, previous.hub if previous else None)
+        self.crew = Crew(settings, self.hub)
+        self.strand = strand_without_socket(self.crew.first_wire)
+        self.addresses: list[tuple[str, int] | str] = []
+        self.failure: BaseException | None = None
+        self.stop_requested = False
+        self.started = threading.Event()
+        self.finished = threading.Event()
+        self.lock = threading.RLock()  # over the listeners, the links and `is_open`
+        self.is_open = False  # to more listeners
+        self._home: Home | None = None
+        self._home_thread = threading.current_thread()
+        self._patience = Patience(settings.limits, self._count_progress, self._give_up)
+        self._backplane: Backplane | None = None
+        self._listening = ExitStack()
+        self._signals = ExitStack()
+        self._unarmed: list[tuple[socket.socket, Endpoint]] = []
+        self._connector: Connector | None = None
+        self._waiting_links: list[tuple[Link, Callable[[Dialer], Endpoint]]] = []
+        self._is_accepting = False
+        self._lanes = itertools.count()
+        self._forked = self._was_signalled = False
+
+    # Any thread.
+
+    def request_stop(self) -> None:
+        self.stop_requested = True
+        self._wake()
+
+    def cut_short(self) -> None:
+        self._patience.run_out()
+        self.request_stop()
+
+    def fail(self, error: BaseException) -> None:
+        """Stop, and raise `error` from whatever started the server."""
+        if self.failure is None and not isinstance(error, Interrupted):
+            self.failure = error
+        self.request_stop()
+
+    def stats(self) -> Stats:
+        return Stats.total(
+            [
+                self.hub.counters(),
+                *(wire.counters() for wire in self.hub.wires),
+                *(runner.queue.counters() for runner in self.crew.runners),
+                *({"loop_lag": loop.lag()} for loop in self.crew.loops),
+                {"backplane_lost": self._backplane.lost if self._backplane else 0},
+            ]
+        )
+
+    def add_listener(self, app: App, listener: Listener) -> None:
+        """Holding `lock`, while `is_open`."""
+        with ExitStack() as cleanup:
+            sockets = bind(listener, self.settings.limits, cleanup)
+            self._listening.push(cleanup.pop_all())
+        for sock in sockets:
+            name = sock.getsockname()
+            address = name[:2] if isinstance(name, tuple) else listener.path or str(name)
+            self.addresses.append(address)
+            self._unarmed.append(
+                (sock, app._endpoint_for(listener, address if isinstance(address, str) else None))
+            )
+        if self._is_accepting:
+            self._arm_listeners()
+
+    def add_link(self, link: "Link", make_endpoint: "Callable[[Dialer], Endpoint]") -> None:
+        with self.lock:
+            self._waiting_links.append((link, make_endpoint))
+            if self._is_accepting:
+                self._dial_links()
+            elif self.started.is_set():
+                link.close()
+
+    # The home thread.
+
+    def lifecycle(self, app: App, home: Home, *, owns_signals: bool) -> Steps:
+        """Yields how long to wait for `home.wake()`, or None for as long as it takes."""
+        self._home, self._home_thread = home, threading.current_thread()
+        try:
+            with ExitStack() as cleanup:
+                self._open(app, home, owns_signals, cleanup)
+                yield from self._start(app)
+                if self.started.is_set():
+                    while not self.stop_requested:
+                        yield None
+                    yield from self._stop(app)
+                yield from self._patience.wait(lambda: not home.cancel_tasks(), "cancelled tasks")
+        except Exception as error:
+            self.failure = self.failure or error
+        if self.failure is not None:
+            raise self.failure
+
+    def _open(self, app: App, home: Home, owns_signals: bool, cleanup: ExitStack) -> None:
+        cleanup.push(self._signals)
+        cleanup.callback(self.reporter.flush)
+        if owns_signals:
+            self._signals.enter_context(stop_signals(self._on_signal))
+        atexit.register(self._stop_at_exit)
+        cleanup.callback(atexit.unregister, self._stop_at_exit)
+        disown_after_fork(self, Engine._disown)
+        raise_descriptor_limit()
+        cleanup.push(self._listening)
+        cleanup.callback(self.crew.close)
+        cleanup.callback(self._close_doors)
+        with self.lock:
+            for listener in app.listeners:
+                self.add_listener(app, listener)
+            self.is_open = True
+        self.crew.open(on_asyncio=home.runs_handlers_on_asyncio)
+        if owns_signals:
+            self._signals.enter_context(signal_wakeups(self.crew.loops[0], self._wake))
+        app._groups.hub = self.hub
+        cleanup.callback(app._groups.disband)
+        if (backplane := app.backplane) is not None:
+            backplane.start(app._groups)
+            cleanup.callback(backplane.close)
+            app._groups.backplane = self._backplane = backplane
+        self._start_hooks_done = self._post_start_hooks(app)
+        self.crew.start(home_runs_first_loop=home.attach(self, cleanup))
+
+    def _post_start_hooks(self, app: App) -> threading.Event:
+        done = threading.Event()
+
+        def finish() -> None:
+            self.reporter.starting = False
+            done.set()
+            self._wake()
+
+        # Ahead of whatever was scheduled beforehand. After a failure, the rest are skipped.
+        self.reporter.starting = True
+        for hook in (finish, *reversed(app._server_hooks("on_start"))):
+            call_soon(self.strand, lambda hook=hook: None if self.failure else hook(), (), True)
+        return done
+
+    def _start(self, app: App) -> Steps:
+        while not (self._start_hooks_done.is_set() or self.stop_requested):
+            yield None
+        yield from self._patience.wait(
+            lambda: self._start_hooks_done.is_set() or bool(self.failure), "on_start"
+        )
+        if not self._start_hooks_done.is_set():
+            return
+        if self.settings.dispatch == "inline":
+            self.hub.slow_handler_ms = max(1, round(self.settings.limits.slow_handler * 1000))
+        with self.lock:
+            self._is_accepting = True
+            self._arm_listeners()
+            self._dial_links()
+            self.started.set()
+
+    def _stop(self, app: App) -> Steps:
+        wait, hub, groups = self._patience.wait, self.hub, app._groups
+        self._close_doors()
+        yield from self._on_loops(self.crew.loops[:1], Loop.stop_listening)
+        self._listening.close()
+        # Links go on until then, as the answers to the last requests may come through them.
+        for links in (False, True):
+            yield from self._on_loops(self.crew.loops, partial(Loop.cut_off, links=links))
+            yield from wait(self._is_settled, "handlers to finish the input that had arrived")
+        hub.slow_handler_ms = 0
+        yield from self._run_hooks(app, "on_stopping")
+        if self._backplane is not None:
+            self._backplane.begin_finishing()
+            yield from wait(self._backplane.is_finished, "group messages from other processes")
+        groups.disband()
+        yield from self._on_loops(self.crew.loops, partial(Loop.close_all, at_once=False))
+        yield from wait(lambda: not hub.count_sockets(), "peers to take their output")
+        yield from self._on_loops(self.crew.loops, partial(Loop.close_all, at_once=True))
+        yield from wait(lambda: not hub.roster and not hub.count_sockets(), "handlers and on_close")
+        self.crew.end_timers()
+        yield from self._run_hooks(app, "on_stop")
+
+    def _on_loops(self, loops: Sequence[Loop], errand: Callable[[Loop], None]) -> Steps:
+        done: list[Loop] = []
+
+        def run(loop: Loop) -> None:
+            errand(loop)
+            done.append(loop)
+            self._wake()
+
+        for loop in loops:
+            loop.submit(partial(run, loop))
+        yield from self._patience.wait(lambda: len(done) == len(loops), "a handler that blocks its loop")
+
+    def _run_hooks(self, app: App, name: str) -> Steps:
+        done = threading.Event()
+        for hook in (*app._server_hooks(name), done.set, self._wake):
+            call_soon(self.strand, hook, ())
+        yield from self._patience.wait(done.is_set, name)
+
+    def _is_settled(self) -> bool:
+        return not any(runner.queue.count_unsettled() for runner in self.crew.runners)
+
+    def _count_progress(self) -> tuple[int, ...]:
+        unsettled = (runner.queue.count_unsettled() for runner in self.crew.runners)
+        return self.hub.count_progress(), *unsettled, *(wire.count_progress() for wire in self.hub.wires)
+
+    def _give_up(self) -> None:
+        if self._home is not None:
+            self._home.cancel_tasks()
+
+    def _arm_listeners(self) -> None:
+        unarmed, self._unarmed = self._unarmed, []
+        for sock, endpoint in unarmed:
+            self.crew.loops[0].submit(partial(self.crew.loops[0].listen, sock.fileno(), endpoint))
+
+    def _dial_links(self) -> None:
+        if self._waiting_links and self._connector is None:
+            from fastreactor._dispatch.links import Connector
+
+            self._connector = Connector(self.reporter, self.settings.limits.keepalive, self._adopt)
+        while self._waiting_links and self._connector is not None:
+            self._connector.add(*self._waiting_links.pop(0))
+
+    def _adopt(self, fd: int, endpoint: Endpoint) -> None:
+        def adopt() -> None:
+            try:
+                loop.adopt(fd, endpoint)
+            except (OSError, MemoryError) as error:
+                endpoint.link.failed(error)
+
+        loop = self.crew.loops[next(self._lanes) % len(self.crew.loops)]
+        loop.submit(adopt)
+
+    def _close_doors(self) -> None:
+        """No new listeners or links from here on."""
+        with self.lock:
+            self.is_open = self._is_accepting = False
+            connector, self._connector = self._connector, None
+        if connector is not None:
+            connector.close()
+
+    def _wake(self) -> None:
+        if (home := self._home) is not None and not self._forked:
+            home.wake()
+
+    def _on_signal(self) -> None:
+        if not self._was_signalled:
+            self._was_signalled = True
+            return self.request_stop()
+        self.cut_short()
+        if self.crew.runners[0].busy:
+            raise Interrupted  # a handler that has this thread must let go of it
+
+    def _stop_at_exit(self) -> None:
+        self.request_stop()
+        if self._home_thread.is_alive() and self._home_thread is not threading.current_thread():
+            self.finished.wait(self.settings.limits.max_stop_time + self.settings.limits.stop_timeout)
+        else:
+            self._close_doors()
+            self.crew.close()
+
+    def _disown(self) -> None:
+        if self.finished.is_set():
+            return
+        self._forked = self.stop_requested = True
+        self.lock, self.finished, self._connector = threading.RLock(), threading.Event(), None
+        self.finished.set()
+        self.crew.disown()
+        self._listening.close()
+        self._signals.close()
+        atexit.unregister(self._stop_at_exit)
+
+
+class Interrupted(KeyboardInterrupt):
+    """Raised inside a blocked inline handler by a second stop signal."""

@@ -1,0 +1,328 @@
+"""The server: handlers, listeners and groups, assembled on an engine for each run."""
+
+import os
+import socket
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from fastreactor._core.backplane import Backplane, GroupName
+from fastreactor._core.group import Group, Groups
+from fastreactor._core.hub import Endpoint
+from fastreactor._core.reporting import name_of
+from fastreactor._dispatch.blocking_home import BlockingHome
+from fastreactor._dispatch.engine import Engine
+from fastreactor._dispatch.links import Link
+from fastreactor._dispatch.listening import (
+    Listener,
+    check_heartbeat,
+    check_port,
+    check_protocol,
+    check_type,
+)
+from fastreactor._dispatch.reactor import Scheduler
+from fastreactor._dispatch.router import Callback, Router, async_callbacks, is_async
+from fastreactor._dispatch.settings import Dispatch, Settings
+from fastreactor.framing import TLV, Framing
+from fastreactor.limits import Limits, check_seconds
+from fastreactor.stats import Stats
+
+if TYPE_CHECKING:
+    from ssl import SSLContext
+
+    from _typeshed import ReadableBuffer
+
+ServerHook = TypeVar("ServerHook", bound=Callable[[], object])
+
+
+class Server(Router, Scheduler):
+    """A TCP message server. docs/api.md describes the options. A stopped one may be started again."""
+
+    def __init__(
+        self,
+        framing: Framing = TLV,
+        *,
+        threads: int = 1,
+        dispatch: Dispatch = "inline",
+        pool_size: int | None = None,
+        idle_timeout: float | None = None,
+        heartbeat: tuple[float, bytes] | None = None,
+        limits: Limits = Limits(),  # noqa: B008 (it is frozen)
+        poller: str | None = None,
+        busy_poll: float | None = None,
+    ) -> None:
+        super().__init__()
+        self._settings = Settings(
+            framing=framing,
+            threads=threads,
+            dispatch=dispatch,
+            pool_size=pool_size,
+            idle_timeout=idle_timeout,
+            heartbeat=check_heartbeat(heartbeat),
+            limits=limits,
+            poller=poller,
+            busy_poll=busy_poll,
+        )
+        self.listeners: list[Listener] = []
+        self.backplane: Backplane | None = None
+        """Carries groups between processes, if set before the server starts."""
+        self._groups = Groups()
+        self._groups.learn(framing)
+        self._link_routers: set[Router] = set()
+        self._claim = threading.Lock()  # held while running
+        self._on_asyncio = False
+        self._background: threading.Thread | None = None
+        # `_engine` is the current run's or the last one's, and `_next` gets timers and links.
+        self._engine = self._next = Engine(self._settings, None)
+        self._strand = self._next.strand
+
+    @property
+    def framing(self) -> Framing:
+        return self._settings.framing
+
+    @property
+    def limits(self) -> Limits:
+        return self._settings.limits
+
+    @property
+    def addresses(self) -> list[Any]:
+        """`(host, port)` for each bound socket, or a Unix socket's path. Empty until the server starts."""
+        return list(self._engine.addresses)
+
+    def on_start(self, hook: ServerHook) -> ServerHook:
+        """After binding, and before any connection or timer. An exception keeps the server from starting."""
+        self._add_hook("on_start", hook)
+        return hook
+
+    def on_stopping(self, hook: ServerHook) -> ServerHook:
+        """After the last message, while goodbyes can be sent."""
+        self._add_hook("on_stopping", hook)
+        return hook
+
+    def on_stop(self, hook: ServerHook) -> ServerHook:
+        """After the last `on_close`."""
+        self._add_hook("on_stop", hook)
+        return hook
+
+    def listen(
+        self,
+        port: int | range | None = None,
+        host: str = "127.0.0.1",
+        *,
+        framing: Framing | None = None,
+        router: Router | None = None,
+        ssl: "SSLContext | None" = None,
+        proxy_protocol: bool = False,
+        heartbeat: tuple[float, bytes] | None = None,
+        path: str | os.PathLike[str] | None = None,
+        sock: socket.socket | None = None,
+    ) -> None:
+        """Accept connections there. Binds when the server starts, or at once if it is running."""
+        listener = Listener(
+            port=port,
+            host=host,
+            path=None if path is None else os.fsdecode(path),
+            sock=sock,
+            framing=framing,
+            router=router,
+            ssl=ssl,
+            proxy_protocol=proxy_protocol,
+            heartbeat=check_heartbeat(heartbeat),
+        )
+        engine = self._next
+        with engine.lock:
+            if engine.is_open:
+                self._check_can_await(async_callbacks(router or self))
+                engine.add_listener(self, listener)
+            self.listeners.append(listener)
+
+    def connect(
+        self,
+        host: str | None = None,
+        port: int | None = None,
+        *,
+        framing: Framing | None = None,
+        router: Router | None = None,
+        ssl: "SSLContext | bool | None" = None,
+        reconnect: bool = False,
+        server_hostname: str | None = None,
+        timeout: float = 30.0,
+        idle_timeout: float | None = None,
+        heartbeat: tuple[float, bytes] | None = None,
+        path: str | os.PathLike[str] | None = None,
+    ) -> Link:
+        """Make an outgoing connection, once the server is running. Never blocks."""
+        address = link_address(host, port, path)
+        context = client_context(ssl, server_hostname or host)
+        check_protocol(framing, router, context, server_side=False)
+        check_seconds("timeout", timeout)
+        routes = router or self
+        if self._next.is_open:
+            self._check_can_await(async_callbacks(routes))
+        else:
+            self._link_routers.add(routes)
+        options = {"ssl": context, "server_hostname": server_hostname or host, "idle_timeout": idle_timeout}
+        options |= {"heartbeat": check_heartbeat(heartbeat), "path": address if path else None}
+
+        def make_endpoint(dialer: object) -> Endpoint:
+            return self._endpoint(framing, routes, link=dialer, **options)
+
+        make_endpoint(None)  # a bad option is an error here, not at the first attempt
+        link = Link(address, reconnect, timeout)
+        self._next.add_link(link, make_endpoint)
+        return link
+
+    def group(self, name: GroupName) -> Group:
+        """The group of that name, which exists as soon as it is named."""
+        return self._groups.get(name)
+
+    def broadcast(self, body: "ReadableBuffer", /, id: Any = None, **fields: Any) -> int:
+        """Send to every accepted connection. Returns how many in this process that was."""
+        return self._groups.broadcast(body, id, fields)
+
+    def stats(self) -> Stats:
+        """Figures for the current run, or else the last one. Any thread."""
+        return self._engine.stats()
+
+    def run(self) -> None:
+        """Serve in this thread until `stop()`, SIGINT or SIGTERM, and then stop gracefully."""
+        with self._running(self._claim_engine(inside_asyncio=False)) as engine:
+            self._run(engine, owns_signals=True)
+
+    async def serve(self) -> None:
+        """Serve inside the running asyncio loop until `stop()`. Cancelling it stops gracefully."""
+        with self._running(self._claim_engine(inside_asyncio=True)) as engine:
+            await self._serve(engine, owns_signals=False)
+
+    def stop(self) -> None:
+        """Begin a graceful stop. Never blocks, and is safe anywhere, signal handlers included."""
+        self._engine.request_stop()
+
+    def __enter__(self) -> Self:
+        """Serve in the background, listening on return."""
+        engine = self._claim_engine(inside_asyncio=False)
+        engine.stop_requested = False
+
+        def run() -> None:
+            try:
+                with self._running(engine):
+                    self._run(engine, owns_signals=False)
+            except BaseException as error:
+                engine.failure = error
+
+        self._background = threading.Thread(target=run, name="fastreactor", daemon=True)
+        self._background.start()
+        try:
+            while not (engine.started.wait(0.02) or engine.finished.is_set()):
+                pass
+        finally:
+            if not engine.started.is_set():
+                self.__exit__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        engine, background, self._background = self._engine, self._background, None
+        engine.request_stop()
+        if background is None:
+            return
+        try:
+            background.join()
+        except KeyboardInterrupt:
+            engine.cut_short()
+            engine.finished.wait()
+            raise
+        if engine.failure is not None:
+            raise engine.failure
+
+    def _claim_engine(self, *, inside_asyncio: bool) -> Engine:
+        routers = {self, *self._link_routers, *(listener.router or self for listener in self.listeners)}
+        awaited = [callback for router in routers for callback in async_callbacks(router)]
+        if self._settings.dispatch != "inline":
+            self._check_can_await(awaited)
+        if not self._claim.acquire(blocking=False):
+            raise RuntimeError("this server is already running")
+        self._on_asyncio = self._settings.dispatch == "inline" and (inside_asyncio or bool(awaited))
+        self._engine = self._next
+        return self._engine
+
+    @contextmanager
+    def _running(self, engine: Engine) -> Iterator[Engine]:
+        try:
+            yield engine
+        finally:
+            self._next = Engine(self._settings, engine)
+            self._strand = self._next.strand
+            self._link_routers.clear()
+            self._claim.release()
+            engine.finished.set()
+
+    def _run(self, engine: Engine, *, owns_signals: bool) -> None:
+        if self._on_asyncio:
+            import asyncio
+
+            asyncio.run(self._serve(engine, owns_signals=owns_signals))
+        else:
+            BlockingHome().run(engine, self, owns_signals=owns_signals)
+
+    async def _serve(self, engine: Engine, *, owns_signals: bool) -> None:
+        from fastreactor._dispatch.asyncio_home import AsyncioHome
+
+        await AsyncioHome(runs_handlers=self._on_asyncio).run(engine, self, owns_signals=owns_signals)
+
+    def _check(self, role: str, callback: Callback, parameters: Sequence[str]) -> None:
+        super()._check(role, callback, parameters)
+        if self._claim.locked() and is_async(callback):
+            self._check_can_await([callback])
+
+    def _check_can_await(self, callbacks: Sequence[Callback]) -> None:
+        if not callbacks or self._on_asyncio:
+            return
+        problem = f"{name_of(callbacks[0])} is `async def`"
+        if self._settings.dispatch == "inline":
+            raise RuntimeError(f"{problem}, but this server started without asyncio; register it beforehand")
+        raise ValueError(
+            f'{problem}, but dispatch="{self._settings.dispatch}" runs handlers on threads that have no '
+            'event loop; make it a plain function, or use dispatch="inline"'
+        )
+
+    def _server_hooks(self, name: str) -> Sequence[Callback]:
+        return tuple(self._hook_lists.get(name, ()))
+
+    def _endpoint_for(self, listener: Listener, path: str | None) -> Endpoint:
+        # The server's heartbeat is a frame in the server's framing, and would corrupt any other.
+        inherited = self._settings.heartbeat if listener.framing in (None, self.framing) else None
+        return self._endpoint(
+            listener.framing,
+            listener.router or self,
+            ssl=listener.ssl,
+            proxy_protocol=listener.proxy_protocol,
+            idle_timeout=self._settings.idle_timeout,
+            heartbeat=listener.heartbeat or inherited,
+            path=path,
+        )
+
+    def _endpoint(self, framing: Framing | None, router: Router, **options: Any) -> Endpoint:
+        framing = framing or self.framing
+        self._groups.learn(framing)
+        return Endpoint(framing, router._handlers, router._hooks, **options)
+
+
+def link_address(host: object, port: Any, path: str | os.PathLike[str] | None) -> tuple[str, int] | str:
+    if path is not None:
+        if host is not None or port is not None:
+            raise TypeError("connect() takes a host and a port, or path=, but not both")
+        return Listener(path=os.fsdecode(path)).path or ""
+    check_type("host", host, str, "a string")
+    check_port(port)
+    return str(host), port
+
+
+def client_context(ssl: "SSLContext | bool | None", hostname: str | None) -> "SSLContext | None":
+    if ssl is True:
+        from ssl import create_default_context
+
+        ssl = create_default_context()
+    if ssl and getattr(ssl, "check_hostname", False) and not hostname:
+        raise ValueError("TLS needs server_hostname= to check the certificate against")
+    return ssl or None
