@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, Self
 from fastreactor.client.base import LIMITS, BaseClient
 from fastreactor.client.inbox import ConnectionClosed
 from fastreactor.framing import TLV, Framing, Message
-from fastreactor.limits import GIB
+from fastreactor.limits import GIB, LONGEST_TIMEOUT
 
 if TYPE_CHECKING:
     from ssl import SSLContext
@@ -37,19 +37,27 @@ else:
 
 if sys.platform == "win32":
 
-    def _wait(sock: socket.socket, read: bool, write: bool, timeout: float | None) -> bool:
-        return any(select.select([sock] * read, [sock] * write, [sock], timeout))
+    def _waiter(sock: socket.socket, read: bool, write: bool) -> Callable[[float | None], object]:
+        def wait(milliseconds: float | None) -> bool:
+            seconds = None if milliseconds is None else milliseconds / 1000
+            return any(select.select([sock] * read, [sock] * write, [sock], seconds))
+
+        return wait
 
 else:
 
-    def _wait(sock: socket.socket, read: bool, write: bool, timeout: float | None) -> bool:
+    def _waiter(sock: socket.socket, read: bool, write: bool) -> Callable[[float | None], object]:
+        """A function that waits up to so many milliseconds, and is true if the socket is then ready."""
         poll = select.poll()  # select() refuses descriptors above 1023.
         poll.register(sock, select.POLLIN * read | select.POLLOUT * write)
-        return bool(poll.poll(None if timeout is None else min(timeout * 1000, 2**31 - 1)))
+        return poll.poll
 
 
-def _remaining(deadline: float | None) -> float | None:
-    return None if deadline is None else max(deadline - monotonic(), 0.0)
+def _milliseconds_until(deadline: float | None) -> float | None:
+    if deadline is None:
+        return None
+    left = deadline - monotonic()
+    return 0 if left < 0 else 1000 * (left if left < LONGEST_TIMEOUT else LONGEST_TIMEOUT)
 
 
 def _soon(deadline: float | None) -> float:
@@ -77,6 +85,7 @@ class Client(BaseClient):
                 address = (self._host, self._port or 0)
                 self._sock = on_failure.enter_context(socket.create_connection(address, self.timeout))
             self._adopt(self._sock)
+            self._wait_readable = _waiter(self._sock, True, False)
             self._shake_hands(deadline)
             self._sock.setblocking(bool(DONT_WAIT))
             on_failure.pop_all()
@@ -87,7 +96,7 @@ class Client(BaseClient):
         deadline = deadline or monotonic() + LIMITS.handshake_timeout
         self._sock.sendall(self._tls.shake_hands(b""))
         while not self._tls.established:
-            if not _wait(self._sock, True, False, _remaining(deadline)):
+            if not self._wait_readable(_milliseconds_until(deadline)):
                 raise TimeoutError("timed out in the TLS handshake")
             if not (received := self._sock.recv(READ_SIZE)):
                 raise ConnectionClosed("it closed the connection in the TLS handshake")
@@ -302,11 +311,13 @@ class Client(BaseClient):
                 self._wake_followers()
 
     def _read(self, deadline: float | None) -> None:
-        flags = 0
-        if deadline is not None or self._unsent or not DONT_WAIT:
-            if not self._wait_and_flush(True, deadline):
-                return
-            flags = DONT_WAIT
+        flags = DONT_WAIT
+        if self._unsent:
+            self._wait_and_flush(True, deadline)
+        elif deadline is None and DONT_WAIT:
+            flags = 0
+        elif not self._wait_readable(_milliseconds_until(deadline)):
+            return
         try:
             data = self._sock.recv(READ_SIZE, flags)
         except BlockingIOError:
@@ -322,18 +333,14 @@ class Client(BaseClient):
             self._inbox.feed_eof()
             self._eof_received = True
 
-    def _wait_and_flush(self, read: bool, deadline: float | None) -> bool:
-        writing = bool(self._unsent)
+    def _wait_and_flush(self, read: bool, deadline: float | None) -> None:
         try:
-            ready = _wait(self._sock, read, writing, _remaining(deadline))
+            _waiter(self._sock, read, True)(_milliseconds_until(deadline))
         except (OSError, ValueError):
-            if self._sock.fileno() < 0:  # Another thread aborted.
-                return False
-            raise
-        if writing:
-            with self._writing:
-                self._flush()
-        return ready
+            if self._sock.fileno() >= 0:  # Otherwise another thread has aborted.
+                raise
+        with self._writing:
+            self._flush()
 
     def _follow(self, deadline: float | None, done: Callable[[], object]) -> None:
         """Wait while another thread does the reading, or there is none left to do."""
@@ -344,7 +351,7 @@ class Client(BaseClient):
             self._followers += 1
             try:
                 if self._reading.locked() and not self._eof_received and not done():
-                    self._read_done.wait(_remaining(deadline))
+                    self._read_done.wait(deadline and min(deadline - monotonic(), LONGEST_TIMEOUT))
             finally:
                 self._followers -= 1
 
