@@ -153,8 +153,9 @@ cdef class Decoder:
     def framing(self, Framing framing not None):
         with cython.critical_section(self):
             self.check_idle()
-            self._framing = framing
-            self.progress, self.failed = 0, False
+            if self.failed:
+                raise FramingError("this decoder has met a bad frame; make a new one")
+            self._framing, self.progress = framing, 0
 
     @property
     def buffered(self):
@@ -164,7 +165,7 @@ cdef class Decoder:
 
     def feed(self, data not None, /):
         """Takes `data` at once, and returns an iterator over the whole messages not yet taken."""
-        cdef const unsigned char[::1] view = data
+        cdef const unsigned char[::1] view = data if type(data) is bytes else memoryview(data).cast("B")
         with cython.critical_section(self):
             self.check_idle()
             if self.failed or view.shape[0] == 0:
