@@ -171,7 +171,7 @@ class Layout:
 def with_value(header: bytes, slot: Slot, value: int | bytes | None = None) -> bytes:
     """`header` with `value`, or else all ones, in a slot that held zero."""
     if value is None:
-        value = b"\xff" * slot.size if slot.opaque else slot.mask
+        value = b"\xff" * int(slot.size) if slot.opaque else int(slot.mask)
     if isinstance(value, int):
         window = (value << slot.low_bit).to_bytes(8, "big" if slot.big_endian else "little")
         value = window[slot.offset - slot.window :][: slot.size]
