@@ -162,7 +162,11 @@ class Server(Router, Scheduler):
             self._check_can_await(async_callbacks(routes))
         else:
             self._link_routers.add(routes)
-        options = {"ssl": context, "server_hostname": server_hostname or host, "idle_timeout": idle_timeout}
+        options: dict[str, Any] = {
+            "ssl": context,
+            "server_hostname": server_hostname or host,
+            "idle_timeout": idle_timeout,
+        }
         options |= {"heartbeat": check_heartbeat(heartbeat), "path": address if path else None}
 
         def make_endpoint(dialer: object) -> Endpoint:

@@ -114,7 +114,7 @@ class Reporter(RateLimitedLog):
         name = name_of(callback)
         self.warn(
             f"slowness in {name}",
-            '%s blocked its loop for %.2f s, and every connection on it; dispatch="strand" suits blocking calls',
+            '%s blocked its loop for %.2f s; dispatch="strand" suits handlers that block',
             name,
             seconds,
         )
@@ -142,9 +142,10 @@ class Reporter(RateLimitedLog):
     def closed(self, conn: "Connection", reason: CloseReason, unhandled: int, error: object) -> None:
         limits = self._limits
         cause = {
-            CloseReason.slow_consumer: f"did not keep up with its output (max_output is {limits.max_output:,},"
-            f" max_total_output {limits.max_total_output:,}, write_timeout {limits.write_timeout:g} s)",
-            CloseReason.frame_timeout: f"was silent inside a frame for {limits.frame_timeout:g} s (frame_timeout)",
+            CloseReason.slow_consumer: "did not keep up with its output"
+            f" (max_output is {limits.max_output:,}, max_total_output {limits.max_total_output:,},"
+            f" write_timeout {limits.write_timeout:g} s)",
+            CloseReason.frame_timeout: f"was silent inside a frame for {limits.frame_timeout:g} s",
             CloseReason.overloaded: "was dropped for lack of memory"
             f" (max_total_partial is {limits.max_total_partial:,})",
             CloseReason.tls_error: f"broke TLS: {escape(error)}",

@@ -61,7 +61,7 @@ class Engine:
     def __init__(self, settings: Settings, previous: "Engine | None") -> None:
         self.settings = settings
         self.reporter = Reporter(settings.limits, self.fail)
-        self.hub = Hub(settings.limits, self.reporter, previous.hub if previous else None)
+        self.hub: Hub = Hub(settings.limits, self.reporter, previous.hub if previous else None)
         self.crew = Crew(settings, self.hub)
         self.strand = strand_without_socket(self.crew.first_wire)
         self.addresses: list[tuple[str, int] | str] = []

@@ -7,7 +7,7 @@ import stat
 import sys
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fastreactor._core.reporting import describe
 from fastreactor._dispatch.router import Router
@@ -26,7 +26,7 @@ class Heartbeat(NamedTuple):
     frame: bytes
 
 
-def check_heartbeat(heartbeat: object) -> Heartbeat | None:
+def check_heartbeat(heartbeat: Any) -> Heartbeat | None:
     if heartbeat is None:
         return None
     match heartbeat:
