@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from fastreactor._core.reporting import describe, logger
 from fastreactor._poll import configure_tcp
 from fastreactor.client.inbox import ConnectionClosed, Inbox
 from fastreactor.framing import Framing
@@ -20,10 +21,6 @@ if TYPE_CHECKING:
     from fastreactor.client.tls import Tls
 
 LIMITS = Limits()
-
-
-def address_text(host: str, port: int | None) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def settle(waiter: Future[None]) -> None:
@@ -60,7 +57,7 @@ class BaseClient:
         self._encode = framing.encode
         self._host, self._port = host, port
         self._path = None if path is None else os.fspath(path)
-        self._name = self._path or address_text(host, port)
+        self._name = self._path or describe((host, port))
         self._tls = _make_tls(ssl, server_hostname, host if path is None else None)
         self._inbox = Inbox(framing, self._name, max_unread)
         self._kept = self._inbox.kept
@@ -136,9 +133,7 @@ class BaseClient:
         return (self.timeout or LIMITS.close_timeout) if timeout is None else timeout
 
     def _report_undelivered(self, size: int) -> None:
-        import logging
-
-        logging.getLogger("fastreactor").warning("closed with %d bytes not sent to %s", size, self._name)
+        logger.warning("closed with %d bytes not sent to %s", size, self._name)
 
 
 def _check_address(host: object, port: object, path: object) -> None:
