@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -10,7 +11,7 @@ from bench.model import PEER, Row
 from bench.report import Results, show, show_ratio
 
 OURS, THEIRS, FLOOR, BEHIND = "#0b7285", "#adb5bd", "#495057", "#c92a2a"
-STYLE = {
+STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",  # text stays text, which keeps the file small
     "svg.hashsalt": "bench",
     "font.size": 9,

@@ -101,7 +101,7 @@ def test_a_stall_is_charged_to_every_request_that_it_delays(lab):
 def test_every_contender_is_measured_in_every_round(lab, row):
     result = run_row(row, lab, rounds=2, seconds=0.02)
     assert result.failures == {}
-    assert set(result.rounds) == {"fastreactor", row.peers[0].name, *row.beside}
+    assert set(result.rounds) == {row.subject.name, row.peers[0].name, *row.beside}
     for first, second in result.rounds.values():
         assert set(first) == set(second) == {"rate", "cpu", "p50", "p99"}
         assert min(*first.values(), *second.values()) > 0
