@@ -171,9 +171,9 @@ class Layout:
 def with_value(header: bytes, slot: Slot, value: int | bytes | None = None) -> bytes:
     """`header` with `value`, or else all ones, in a slot that held zero."""
     if value is None:
-        value = b"\xff" * int(slot.size) if slot.opaque else int(slot.mask)
+        value = b"\xff" * slot.size if slot.opaque else slot.mask
     if isinstance(value, int):
         window = (value << slot.low_bit).to_bytes(8, "big" if slot.big_endian else "little")
-        value = window[slot.offset - slot.window :][: slot.size]
+        value = bytes(window[slot.offset - slot.window :][: slot.size])
     placed = (bytes(slot.offset) + value).ljust(len(header), b"\0")
     return bytes(old | new for old, new in zip(header, placed, strict=True))
