@@ -45,7 +45,8 @@ cdef class Acceptor:
     cdef int listen(self, int fd, Endpoint endpoint) except -1:
         self.wire.hub.endpoints.append(endpoint)
         fr_local_address(fd, &endpoint.address)
-        endpoint.is_wildcard = endpoint.address.size and not any(endpoint.address.host[:endpoint.address.size])
+        cdef bytes host = endpoint.address.host[:endpoint.address.size]
+        endpoint.is_wildcard = len(host) and not any(host)
         cdef Slot* slot = table_claim(self.wire.table, fd, LISTENER, <void*>endpoint)
         if slot == NULL:
             raise MemoryError

@@ -328,9 +328,10 @@ cdef inline void measure_lag(Loop loop, double now) noexcept nogil:
 
 cdef inline void tidy_when_quiet(Loop loop, Wire wire) noexcept nogil:
     cdef int64_t moved = wire.bytes_in + wire.bytes_out + wire.pool.spare_bytes
-    if loop.tidy_at > wire.now and (loop.tidy_at < INFINITY or moved - loop.bytes_when_tidied < TIDY_AFTER_BYTES):
+    cdef bint is_planned = loop.tidy_at < INFINITY
+    if loop.tidy_at > wire.now and (is_planned or moved - loop.bytes_when_tidied < TIDY_AFTER_BYTES):
         return
-    if loop.tidy_at < INFINITY and moved - loop.bytes_when_checked < TIDY_AFTER_BYTES:
+    if is_planned and moved - loop.bytes_when_checked < TIDY_AFTER_BYTES:
         tidy(loop, wire)
         fr_trim_heap()
     else:

@@ -158,11 +158,13 @@ cdef bint collect_mail(Wire wire, Buffer** spare) noexcept nogil:
         return False
     cdef Letter* letter = <Letter*>spare[0].start
     cdef Channel* channel
+    cdef Token* tokens
     while <char*>letter < spare[0].end:
         if letter.subject == SEND:
             deliver(wire, &letter.to, 1, <char*>(letter + 1), letter.size)
         elif letter.subject == FAN_OUT:
-            deliver(wire, <Token*>(letter + 1), letter.count, <char*>(letter + 1) + letter.count * sizeof(Token),
+            tokens = <Token*>(letter + 1)
+            deliver(wire, tokens, letter.count, <char*>(tokens + letter.count),
                     letter.size - letter.count * sizeof(Token))
         elif letter.subject == ADOPT:
             adopt(wire, (<Channel**>(letter + 1))[0])
@@ -173,7 +175,8 @@ cdef bint collect_mail(Wire wire, Buffer** spare) noexcept nogil:
     return True
 
 
-cdef void deliver(Wire wire, Token* tokens, uint32_t members, const char* data, Py_ssize_t size) noexcept nogil:
+cdef void deliver(Wire wire, Token* tokens, uint32_t members, const char* data,
+                  Py_ssize_t size) noexcept nogil:
     cdef Draft draft
     cdef Channel* channel
     cdef uint32_t index

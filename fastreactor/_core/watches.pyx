@@ -90,7 +90,8 @@ cdef int call(Watches watches, Event* event, int direction) except -1:
     cdef Slot* slot = table_find(watches.wire.table, event.fd, event.generation)
     if slot == NULL or slot.kind != WATCH:
         return 0
-    cdef tuple call = (<Watch>slot.occupant).reader if direction == READABLE else (<Watch>slot.occupant).writer
+    cdef Watch watch = <Watch>slot.occupant
+    cdef tuple call = watch.reader if direction == READABLE else watch.writer
     if call is not None:
         try:
             call[0](*<tuple>call[1])
