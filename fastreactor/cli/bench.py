@@ -4,6 +4,7 @@ import argparse
 import json
 import sys
 from collections import Counter, deque
+from threading import Event
 from time import perf_counter, perf_counter_ns, process_time
 from typing import Any
 
@@ -59,7 +60,7 @@ def main(args: argparse.Namespace) -> None:
     load = Load(framing, frame, reply_id, args)
     for _ in range(args.connections):
         load.server.connect(*args.address, ssl=tls)
-    load.server.run()
+    load.run()
     if load.latencies.count:
         result = load.result()
         print(json.dumps(result) if args.json else summary(result))
@@ -79,7 +80,8 @@ class Load:
         self.latencies = Histogram()
         self.connections: list[Connection] = []
         self.lost: Counter[str] = Counter()
-        self.sending = self.stopping = self.interrupted = False
+        self.sending = self.stopping = False
+        self.finished = Event()
         self.started = self.last_reply = self.reported = 0
         self.cpu_seconds = 0.0
         self.server = server = Server(framing)
@@ -88,6 +90,17 @@ class Load:
         server.on_message(self.on_message)
         server.on_close(self.on_close)
         server.on_stopping(self.on_stopping)
+        server.on_stop(self.finished.set)
+
+    def run(self) -> None:
+        # Not server.run(): on Ctrl-C, that would stop with replies still in flight.
+        with self.server:
+            try:
+                while not self.finished.wait(0.1):  # Windows cannot interrupt an endless wait.
+                    pass
+            except KeyboardInterrupt:
+                self.server.call_soon(self.wind_down)
+                self.finished.wait()
 
     def on_start(self) -> None:
         self.connect_deadline = self.server.call_later(self.args.timeout, self.server.stop)
@@ -136,10 +149,10 @@ class Load:
             self.server.stop()
 
     def on_stopping(self) -> None:
-        self.interrupted, self.sending, self.stopping = self.sending, False, True
+        self.sending, self.stopping = False, True
         self.cpu_seconds += process_time()
         for conn in self.connections:
-            if conn.state and not self.interrupted:
+            if conn.state:
                 conn.abort()
 
     def show_progress(self) -> None:
@@ -176,7 +189,7 @@ class Load:
             return f"{self.lost.total()} of {wanted} connections were lost ({reasons})"
         if not self.started:
             return f"only {len(self.connections)} of {wanted} connections opened"
-        if self.unanswered() and not self.interrupted:
+        if self.unanswered():
             return f"{self.unanswered():,} requests had no reply within {self.args.timeout:g} s"
         return None
 

@@ -108,14 +108,14 @@ class AsyncClient(BaseClient):
         frame = self._encode(body, id, **fields) if fields else self._encode(body, id)
         inbox = self._inbox
         key = inbox.key(frame, id, expect, fields)
-        seconds = self.timeout if timeout is None else timeout
+        deadline = self._deadline(timeout)
         self._queue(frame)
         if inbox.error is not None:
             raise inbox.failure()
         request = inbox.enrol(key)
         waiter = self._loop.create_future()
         request.wake = partial(settle, waiter)
-        timer = None if seconds is None else self._loop.call_later(seconds, settle, waiter)
+        timer = None if deadline is None else self._loop.call_at(deadline, settle, waiter)
         self._requests += 1
         try:
             await waiter

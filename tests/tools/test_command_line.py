@@ -34,8 +34,8 @@ posix_only = pytest.mark.skipif(sys.platform == "win32", reason="signals cannot 
 
 
 @contextmanager
-def started(*arguments, cwd=None):
-    with subprocess.Popen([*COMMAND, *arguments], cwd=cwd, stdout=subprocess.PIPE, text=True) as process:
+def started(*arguments, **options):
+    with subprocess.Popen([*COMMAND, *arguments], stdout=subprocess.PIPE, text=True, **options) as process:
         try:
             yield process
         finally:
@@ -194,6 +194,17 @@ def test_bench_counts_what_the_server_answered_over_tls(command, tmp_path):
         code, output, _ = command(f"bench :{app.address[1]} -c 3 -p 4 -s 10 -d 0.1 --json --cafile ca.pem")
     assert code == 0 and set(sizes) == {10}
     assert json.loads(output)["replies"] == len(sizes) - 1  # The first request is a trial.
+
+
+@posix_only
+def test_interrupted_bench_reports_what_it_measured(target):
+    with started(
+        "bench", target, "-c", "1", "--id", "3", "--expect", "4", stderr=subprocess.STDOUT
+    ) as process:
+        assert "1 of 5 s" in process.stdout.readline()
+        process.send_signal(signal.SIGINT)
+        assert [line.split()[0] for line in process.stdout] == ["Load", "Rate", "Latency"]
+        assert process.wait(10) == 0
 
 
 def test_bench_times_only_the_expected_replies(command, target):
