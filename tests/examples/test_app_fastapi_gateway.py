@@ -18,7 +18,7 @@ pytest.importorskip("fastapi")
 def test_devices_and_http_share_state_and_stop_together():
     gateway = load_example("fastapi_gateway")
     gateway.server.listen(0)
-    web = uvicorn.Server(uvicorn.Config(gateway.app, log_config=None))
+    web = uvicorn.Server(uvicorn.Config(gateway.app, loop="asyncio", log_config=None))
     with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:
         serving = pool.submit(web.run, [listener])
         try:
