@@ -8,6 +8,8 @@ from libc.string cimport memcpy
 
 from fastreactor.framing.steps cimport bytes_data, is_bytes, size_of
 
+import sys
+
 from fastreactor.errors import FramingError
 from fastreactor.framing import faults
 
@@ -89,11 +91,9 @@ cdef class Framing:
     """How a byte stream is cut into messages, and how messages are written to one."""
 
     def __cinit__(self):
-        self.field_names = self.echo_fields = ()
-
-    def __init__(self, *arguments, **options):
         if type(self) is Framing:
             raise TypeError("Framing is abstract: describe one with Header, Delimited or Framer")
+        self.field_names = self.echo_fields = ()
 
     cdef Py_ssize_t cut(self, const char* data, Py_ssize_t size, Py_ssize_t* progress,
                         Message message) except -1:
@@ -232,15 +232,21 @@ cdef class Decoder:
     cdef inline Py_ssize_t cut_at(self, Py_ssize_t start, Py_ssize_t* progress, Message message) except -1:
         cdef PyObject* store = <PyObject*>self.store
         cdef const char* data = bytes_data(store) if is_bytes(store) else PyByteArray_AS_STRING(self.store)
+        cdef Py_ssize_t taken = -1
         self.cutting = True
         try:
-            return self._framing.cut(data + start, size_of(store) - start, progress, message)
-        except FramingError as error:
+            taken = self._framing.cut(data + start, size_of(store) - start, progress, message)
+        finally:  # unlike `except`, costs nothing when all is well
+            self.cutting = False
+            if taken < 0:
+                self.note_failure(sys.exception())
+        return taken
+
+    cdef int note_failure(self, error) except -1:
+        if isinstance(error, FramingError):
             self.failed = True  # nothing after a bad frame can be trusted, so stop collecting it
             error.args = (f"the stream {error}",)
-            raise
-        finally:
-            self.cutting = False
+        return 0
 
 
 # Cython would make `id` and `body` properties, which the interpreter cannot specialise into one load,

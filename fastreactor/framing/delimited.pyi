@@ -4,6 +4,8 @@ from typing_extensions import disjoint_base
 
 from fastreactor.framing.codec import Framing
 
+DEFAULT_MAX_FRAME: int
+
 @disjoint_base
 class Delimited(Framing):
     def __new__(cls, delimiter: bytes, *, start: bytes = b"", max_frame: int = ...) -> Self: ...

@@ -1,8 +1,9 @@
 """The wording of framing errors. Those about incoming bytes read on from the name of their sender."""
 
+from typing import TYPE_CHECKING
+
 from fastreactor.errors import FramingError
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fastreactor.framing.codec import Framing
     from fastreactor.framing.layout import Layout

@@ -2,21 +2,18 @@
 
 import operator
 import sys
+from typing import Literal, SupportsIndex
 
 from fastreactor.errors import FramingError
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Literal, SupportsIndex
-
-    ByteOrder = Literal["big", "little"]
-    Counts = Literal["body", "after_length", "from_length", "frame"]
+ByteOrder = Literal["big", "little"]
+Counts = Literal["body", "after_length", "from_length", "frame"]
 
 DEFAULT_MAX_FRAME = 16 * 1024 * 1024
 _KEYWORDS = ("body", "exclude", "expect", "timeout")  # of send, Group.send and request
 
 
-def whole_number(what: str, value: "SupportsIndex", low: int, high: int) -> int:
+def whole_number(what: str, value: SupportsIndex, low: int, high: int) -> int:
     try:
         number = operator.index(value)
     except TypeError:
@@ -71,7 +68,7 @@ class Int:
         signed: bool = False,
         default: int | None = None,
         echo: bool = False,
-        byteorder: "ByteOrder | None" = None,
+        byteorder: ByteOrder | None = None,
     ) -> None:
         self.name = field_name(name)
         self.size = whole_number(f"the size of {name!r}", size, 1, 8)
@@ -130,12 +127,12 @@ class Length:
 
     def __init__(
         self,
-        size: "int | Literal['varint', 'digits'] | None" = None,
+        size: int | Literal["varint", "digits"] | None = None,
         *,
-        counts: "Counts" = "body",
+        counts: Counts = "body",
         ascii: bool = False,
         adjust: int = 0,
-        byteorder: "ByteOrder | None" = None,
+        byteorder: ByteOrder | None = None,
         bits: int | None = None,
     ) -> None:
         if (size is None) == (bits is None):

@@ -3,6 +3,8 @@ from typing import Self, final
 
 from fastreactor.framing.codec import Framing, Message
 
+DEFAULT_MAX_FRAME: int
+
 @final
 class Framer(Framing):
     def __new__(

@@ -1,14 +1,10 @@
 """Framings whose frames start with a declared header."""
 
-from fastreactor.framing.fields import DEFAULT_MAX_FRAME, Field, as_call, whole_number
+from typing import Self
+
+from fastreactor.framing.fields import DEFAULT_MAX_FRAME, ByteOrder, Field, as_call, whole_number
 from fastreactor.framing.header_codec import HeaderCodec
 from fastreactor.framing.layout import Layout
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Self
-
-    from fastreactor.framing.fields import ByteOrder
 
 
 class Header(HeaderCodec):
@@ -19,10 +15,10 @@ class Header(HeaderCodec):
     def __new__(
         cls,
         *fields: Field,
-        byteorder: "ByteOrder" = "big",
+        byteorder: ByteOrder = "big",
         trailer: bytes = b"",
         max_frame: int = DEFAULT_MAX_FRAME,
-    ) -> "Self":
+    ) -> Self:
         return super().__new__(cls, Layout(fields, byteorder, trailer, max_frame, fixed=False))
 
     def __repr__(self) -> str:
@@ -41,9 +37,7 @@ class Fixed(HeaderCodec):
 
     __slots__ = ()
 
-    def __new__(
-        cls, size: int, *fields: Field, byteorder: "ByteOrder" = "big", trailer: bytes = b""
-    ) -> "Self":
+    def __new__(cls, size: int, *fields: Field, byteorder: ByteOrder = "big", trailer: bytes = b"") -> Self:
         size = whole_number("the size of a Fixed frame", size, 1, 2**31)
         return super().__new__(cls, Layout(fields, byteorder, trailer, size, fixed=True))
 

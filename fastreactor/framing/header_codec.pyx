@@ -252,12 +252,16 @@ cdef class HeaderCodec(Framing):
         return <const uint64_t*>bytes_data(<PyObject*>message.extra)
 
     @cython.final
-    cdef int find(self, PyObject* name) except -2:
+    cdef inline int find(self, PyObject* name) except -2:
         cdef int index
         for index in range(size_of(<PyObject*>self.names)):
             if tuple_item(<PyObject*>self.names, index) == name:
                 return index
-        return self.names.index(<object>name) if <object>name in self.names else -1
+        return self.find_equal(<object>name)
+
+    @cython.final
+    cdef int find_equal(self, name) except -2:
+        return self.names.index(name) if name in self.names else -1
 
     @cython.final
     cdef inline object value_of(self, int index, const uint64_t* words):
@@ -330,21 +334,26 @@ cdef class HeaderCodec(Framing):
         return 0
 
     @cython.final
-    cdef int write_value(self, int index, uint64_t* words, value) except -1:
+    cdef inline int write_value(self, int index, uint64_t* words, value) except -1:
         cdef const Slot* slot = &self.slots[index]
         cdef int overflow = 0
         cdef int64_t number
-        if slot.opaque:
-            if type(value) is not bytes or size_of(<PyObject*>value) != slot.size:
-                value = self._layout.checked(self.names[index], value)
-            memcpy(<char*>words + slot.offset, bytes_data(<PyObject*>value), slot.size)
-            return 0
-        if isinstance(value, int):
+        if isinstance(value, int) and not slot.opaque:
             number = PyLong_AsLongLongAndOverflow(value, &overflow)
-            if 0 <= number and <uint64_t>number <= slot.mask >> slot.is_signed:
+            if number >= 0 and <uint64_t>number <= slot.mask >> slot.is_signed:
                 write_slot(slot, words, number)
                 return 0
-        write_slot(slot, words, self._layout.checked(self.names[index], value))
+        return self.write_unusual_value(index, words, value)
+
+    @cython.final
+    cdef int write_unusual_value(self, int index, uint64_t* words, value) except -1:
+        cdef const Slot* slot = &self.slots[index]
+        if not (slot.opaque and type(value) is bytes and size_of(<PyObject*>value) == slot.size):
+            value = self._layout.checked(self.names[index], value)
+        if slot.opaque:
+            memcpy(<char*>words + slot.offset, bytes_data(<PyObject*>value), slot.size)
+        else:
+            write_slot(slot, words, value)
         return 0
 
     @cython.final

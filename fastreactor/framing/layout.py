@@ -1,6 +1,6 @@
 """Turns a header's description into the offsets and masks that the codec runs on."""
 
-from collections import namedtuple
+from typing import NamedTuple
 
 from fastreactor.errors import FramingError
 from fastreactor.framing.fields import (
@@ -17,11 +17,21 @@ from fastreactor.framing.fields import (
 )
 from fastreactor.framing.header_codec import MAX_FIELDS, MAX_HEADER
 
-# Mirrors the struct in slots.pxd.
-Slot = namedtuple("Slot", "offset size window low_bit mask big_endian is_signed opaque")
-
 ABSENT, BINARY, ASCII, VARINT, DIGITS = range(5)
 _WIDEST = {VARINT: 10, DIGITS: 18}
+
+
+class Slot(NamedTuple):
+    """Mirrors the struct in slots.pxd."""
+
+    offset: int = 0
+    size: int = 0
+    window: int = 0
+    low_bit: int = 0
+    mask: int = 0
+    big_endian: bool = False
+    is_signed: bool = False
+    opaque: bool = False
 
 
 class Layout:
@@ -39,7 +49,7 @@ class Layout:
         self.required: set[str] = set()
         self.echoed: set[str] = set()
         self.length_field: Length | None = None
-        self.length = Slot(0, 0, 0, 0, 0, False, False, False)
+        self.length = Slot()
         self.notation, self.max_length = ABSENT, 0
         self.uncounted, self.counts_itself = self.max_frame, False  # a frame's size less its length's value
         for field in fields:
@@ -55,9 +65,8 @@ class Layout:
             if len(value) != slot.size:
                 raise FramingError(f"{name} is {len(value):,} bytes; it must be {slot.size}")
             return value
-        mask: int = slot.mask
-        low = -(mask + 1) // 2 if slot.is_signed else 0
-        return whole_number(name, value, low, low + mask) & mask  # type: ignore[arg-type]
+        low = -(slot.mask + 1) // 2 if slot.is_signed else 0
+        return whole_number(name, value, low, low + slot.mask) & slot.mask  # type: ignore[arg-type]
 
     @property
     def id_mask(self) -> bytes:
@@ -105,7 +114,7 @@ class Layout:
         window = max(offset // 8 * 8, end - 8)
         big_endian = (byteorder or self.byteorder) == "big"
         low_bit = 8 * (window + 8 - end if big_endian else offset - window)
-        return Slot(offset, size, window, low_bit, 256 ** min(size, 8) - 1, big_endian, False, False)
+        return Slot(offset, size, window, low_bit, 256 ** min(size, 8) - 1, big_endian)
 
     def _name(self, name: str, slot: Slot, default: int | bytes | None, echo: bool) -> None:
         if name in self.slots:
@@ -174,6 +183,6 @@ def with_value(header: bytes, slot: Slot, value: int | bytes | None = None) -> b
         value = b"\xff" * slot.size if slot.opaque else slot.mask
     if isinstance(value, int):
         window = (value << slot.low_bit).to_bytes(8, "big" if slot.big_endian else "little")
-        value = bytes(window[slot.offset - slot.window :][: slot.size])
+        value = window[slot.offset - slot.window :][: slot.size]
     placed = (bytes(slot.offset) + value).ljust(len(header), b"\0")
     return bytes(old | new for old, new in zip(header, placed, strict=True))
