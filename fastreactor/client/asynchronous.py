@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from _typeshed import ReadableBuffer
 
-PROGRESS_CHECK_TIME = 0.25
+PROGRESS_CHECK_TIME = 0.05
 # A task that is being cancelled should end soon, even if its server is stuck.
 CANCELLED_CLOSE_TIMEOUT = 1.0
 
@@ -48,7 +48,8 @@ class AsyncClient(BaseClient):
                 else:
                     await loop.create_connection(lambda: pipe, self._host, self._port or 0)
             try:
-                self._adopt(pipe.transport.get_extra_info("socket"))
+                self._adopt(sock := pipe.transport.get_extra_info("socket"))
+                self._fd: int = sock.fileno()
                 await self._shake_hands(deadline or loop.time() + LIMITS.handshake_timeout)
             except BaseException:
                 self.abort()
@@ -148,26 +149,21 @@ class AsyncClient(BaseClient):
     async def close(self, timeout: float | None = None) -> bool:
         if self._closed:
             return False
-        pipe, now = self._pipe, self._loop.time
-        patience = self._close_timeout(timeout)
-        last_moment = now() + max(LIMITS.max_close_time, patience)
+        linger, pipe = self._start_lingering(timeout), self._pipe
         self._queue_eof()
         self._mark_closed()
         self._wake_receivers()
-        deadline, unsent = now() + patience, pipe.unsent()
         try:
-            while (unsent or not pipe.input_ended) and not pipe.lost and now() < deadline:
-                await pipe.changed(min(deadline, now() + PROGRESS_CHECK_TIME))
-                before, unsent = unsent, pipe.unsent()
-                if unsent < before:
-                    deadline = min(now() + patience, last_moment)
+            while (left := linger.time_left(pipe.unsent(), self._fd, pipe.input_ended or pipe.lost)) > 0:
+                if pipe.lost:
+                    break
+                await pipe.changed(self._loop.time() + min(left, PROGRESS_CHECK_TIME))
         finally:
-            if unsent:
-                self._report_undelivered(unsent)
+            delivered = linger.finish()
             self.abort()
         while not pipe.lost:  # The transport closes its socket a loop turn later.
             await pipe.changed(None)
-        return pipe.input_ended and not self._broken and not unsent
+        return delivered and pipe.input_ended and not self._broken
 
     def abort(self) -> None:
         self._mark_closed()

@@ -6,11 +6,13 @@ import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from fastreactor._core.reporting import describe, logger
 from fastreactor._poll import configure_tcp
 from fastreactor.client.inbox import ConnectionClosed, Inbox
+from fastreactor.client.kernel import unacknowledged
 from fastreactor.framing import Framing
 from fastreactor.limits import Limits, check_count, check_seconds
 
@@ -129,11 +131,37 @@ class BaseClient:
         self._write_error = ConnectionClosed(f"the client of {self._name} is closed")
         self._inbox.end(self._write_error)
 
-    def _close_timeout(self, timeout: float | None) -> float:
-        return (self.timeout or LIMITS.close_timeout) if timeout is None else timeout
+    def _start_lingering(self, timeout: float | None) -> Linger:
+        return Linger((self.timeout or LIMITS.close_timeout) if timeout is None else timeout, self._name)
 
-    def _report_undelivered(self, size: int) -> None:
-        logger.warning("closed with %d bytes not sent to %s", size, self._name)
+
+class Linger:
+    """How long a close waits. Only output progress extends its deadline, up to a hard cap."""
+
+    def __init__(self, patience: float, server: str) -> None:
+        self._patience = patience
+        self._server = server
+        self._outstanding = 0
+        self._deadline = monotonic() + patience
+        self._last_moment = monotonic() + max(LIMITS.max_close_time, patience)
+
+    def time_left(self, unsent: int, fd: int, input_ended: bool) -> float:
+        """Seconds to wait yet, given the output that the client still holds. Not above 0 when done."""
+        # Once input has ended nothing can provoke a reset, and the kernel will finish by itself.
+        # Until then its count includes our FIN.
+        before = self._outstanding
+        self._outstanding = unsent + (0 if input_ended else max(unacknowledged(fd) - 1, 0))
+        if input_ended and not unsent:
+            return 0
+        if self._outstanding < before:
+            self._deadline = min(monotonic() + self._patience, self._last_moment)
+        return self._deadline - monotonic()
+
+    def finish(self) -> bool:
+        """Log what was not delivered. True if there was none."""
+        if self._outstanding:
+            logger.warning("closed with %d bytes not delivered to %s", self._outstanding, self._server)
+        return not self._outstanding
 
 
 def _check_address(host: object, port: object, path: object) -> None:

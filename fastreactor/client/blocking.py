@@ -175,20 +175,13 @@ class Client(BaseClient):
         """
         if self._closed:
             return False
-        patience = self._close_timeout(timeout)
-        last_moment = monotonic() + max(LIMITS.max_close_time, patience)
+        linger, sock = self._start_lingering(timeout), self._sock
         try:
             self._queue_eof()
             self._mark_closed()
-            deadline, unsent = monotonic() + patience, self._unsent_size()
-            while (unsent or not self._eof_received) and monotonic() < deadline:
-                self._pump(_soon(deadline), lambda: False)
-                before, unsent = unsent, self._unsent_size()
-                if unsent < before:
-                    deadline = min(monotonic() + patience, last_moment)
-            if unsent:
-                self._report_undelivered(unsent)
-            return self._eof_received and not self._broken and not unsent
+            while (left := linger.time_left(self._unsent_size(), sock.fileno(), self._eof_received)) > 0:
+                self._pump(_soon(monotonic() + left), lambda: False)
+            return linger.finish() and self._eof_received and not self._broken
         finally:
             self.abort()
 

@@ -7,6 +7,7 @@ import ssl
 import struct
 import sys
 import tempfile
+import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import Event
@@ -130,6 +131,23 @@ def test_close_delivers_to_a_server_that_keeps_talking(talk):
     assert outcome.result() == len(LARGE)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="the kernel does not tell what is unacknowledged")
+def test_close_outlasts_its_time_out_while_a_slow_server_makes_progress(dial):
+    def script(sock):
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
+        received = 0
+        while data := read_exactly(sock, 1 << 16):
+            received += len(data)
+            time.sleep(0.015)
+            sock.sendall(TLV.encode(b"", id=1))
+        return received
+
+    with scripted_server(script) as (address, outcome), dial(*address) as client:
+        client.write(LARGE[:2_000_000])  # The kernel takes all this at once.
+        assert client.close(timeout=0.3)
+    assert outcome.result() == 2_000_000
+
+
 def test_replies_can_be_read_after_write_eof(talk):
     with talk(lambda sock: sock.sendall(read_to_end(sock))) as (client, _):
         client.send(b"last", id=1)
@@ -183,7 +201,7 @@ def test_close_gives_up_on_a_stuck_server_and_logs_the_loss(dial, caplog):
             client.write(LARGE, timeout=0)
         assert not client.close(timeout=0.05)
         go.set()
-    assert "bytes not sent to 127.0.0.1" in caplog.text
+    assert "bytes not delivered to 127.0.0.1" in caplog.text
 
 
 def test_request_keeps_other_messages_for_receive(talk):
