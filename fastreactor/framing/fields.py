@@ -6,8 +6,6 @@ from typing import Literal, SupportsIndex
 
 from fastreactor.errors import FramingError
 
-ByteOrder = Literal["big", "little"]
-Counts = Literal["body", "after_length", "from_length", "frame"]
 
 DEFAULT_MAX_FRAME = 16 * 1024 * 1024
 _KEYWORDS = ("body", "exclude", "expect", "timeout")  # of send, Group.send and request
@@ -68,7 +66,7 @@ class Int:
         signed: bool = False,
         default: int | None = None,
         echo: bool = False,
-        byteorder: ByteOrder | None = None,
+        byteorder: Literal["big", "little"] | None = None,
     ) -> None:
         self.name = field_name(name)
         self.size = whole_number(f"the size of {name!r}", size, 1, 8)
@@ -129,10 +127,10 @@ class Length:
         self,
         size: int | Literal["varint", "digits"] | None = None,
         *,
-        counts: Counts = "body",
+        counts: Literal["body", "after_length", "from_length", "frame"] = "body",
         ascii: bool = False,
         adjust: int = 0,
-        byteorder: ByteOrder | None = None,
+        byteorder: Literal["big", "little"] | None = None,
         bits: int | None = None,
     ) -> None:
         if (size is None) == (bits is None):

@@ -1,8 +1,8 @@
 """Framings whose frames start with a declared header."""
 
-from typing import Self
+from typing import Literal, Self
 
-from fastreactor.framing.fields import DEFAULT_MAX_FRAME, ByteOrder, Field, as_call, whole_number
+from fastreactor.framing.fields import DEFAULT_MAX_FRAME, Field, as_call, whole_number
 from fastreactor.framing.header_codec import HeaderCodec
 from fastreactor.framing.layout import Layout
 
@@ -15,7 +15,7 @@ class Header(HeaderCodec):
     def __new__(
         cls,
         *fields: Field,
-        byteorder: ByteOrder = "big",
+        byteorder: Literal["big", "little"] = "big",
         trailer: bytes = b"",
         max_frame: int = DEFAULT_MAX_FRAME,
     ) -> Self:
@@ -37,7 +37,9 @@ class Fixed(HeaderCodec):
 
     __slots__ = ()
 
-    def __new__(cls, size: int, *fields: Field, byteorder: ByteOrder = "big", trailer: bytes = b"") -> Self:
+    def __new__(
+        cls, size: int, *fields: Field, byteorder: Literal["big", "little"] = "big", trailer: bytes = b""
+    ) -> Self:
         size = whole_number("the size of a Fixed frame", size, 1, 2**31)
         return super().__new__(cls, Layout(fields, byteorder, trailer, size, fixed=True))
 
