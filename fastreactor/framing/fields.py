@@ -6,7 +6,6 @@ from typing import Literal, SupportsIndex
 
 from fastreactor.errors import FramingError
 
-
 DEFAULT_MAX_FRAME = 16 * 1024 * 1024
 _KEYWORDS = ("body", "exclude", "expect", "timeout")  # of send, Group.send and request
 
