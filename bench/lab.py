@@ -34,12 +34,15 @@ class Process:
     def __init__(self, command: Command, cores: Sequence[int], folder: Path) -> None:
         self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         pinned = ["setpriv", "--pdeathsig", "KILL", "taskset", "-c", ",".join(map(str, cores))]
+        # Installed peers come with bytecode, so a checkout must not be compiled anew on every import.
+        bytecode = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
         self._child = subprocess.Popen(
             [*pinned, *map(str, command)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
             cwd=folder,
+            env=os.environ | bytecode,
             bufsize=0,
             process_group=0,
         )

@@ -87,9 +87,11 @@ def _summary_line(row: Row, result: Result) -> dict[str, str]:
 def _detail_line(name: str, row: Row, result: Result) -> dict[str, str]:
     figures = [sample[row.metric] for sample in result.rounds.get(name, [])]
     spread = [show(pick(figures), row.metric) for pick in (min, max)] if len(figures) > 1 else []
+    sample = result.typical(name)
     return {
         "Contender": name,
-        **_figures(result.typical(name)),
+        **_figures(sample),
+        "Busy": f"{sample['rate'] * sample['cpu'] / 1e6:.0%}" if "cpu" in sample else "",
         "Rounds": str(len(figures) or "trial only"),
         f"Range of {JUDGED_BY[row.metric]}": " to ".join(spread),
     }
