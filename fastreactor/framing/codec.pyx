@@ -3,47 +3,18 @@
 cimport cython
 from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
-from cpython.object cimport PyObject, PyTypeObject
+from cpython.object cimport PyObject
 from libc.string cimport memcpy
 
+from fastreactor._cpython cimport (
+    READONLY, PyMemberDef, PyMethodDef, has_one_owner, install_member, install_method,
+)
 from fastreactor.framing.steps cimport bytes_data, is_bytes, size_of
 
 import sys
 
 from fastreactor.errors import FramingError
 from fastreactor.framing import faults
-
-
-cdef extern from "structmember.h":
-    """
-    #if !defined(Py_GIL_DISABLED)
-    #define fr_has_one_owner(object) (Py_REFCNT(object) == 1)
-    #elif PY_VERSION_HEX >= 0x030E0000
-    #define fr_has_one_owner(object) PyUnstable_Object_IsUniquelyReferenced(object)
-    #else
-    #define fr_has_one_owner(object) 0
-    #endif
-    """
-    enum:
-        T_OBJECT_EX, READONLY, METH_FASTCALL, METH_KEYWORDS
-
-    ctypedef struct PyMemberDef:
-        const char* name
-        int type
-        Py_ssize_t offset
-        int flags
-        const char* doc
-
-    ctypedef struct PyMethodDef:
-        const char* ml_name
-        void* ml_meth
-        int ml_flags
-        const char* ml_doc
-
-    object PyDescr_NewMember(PyTypeObject* owner, PyMemberDef* member)
-    object PyDescr_NewMethod(PyTypeObject* owner, PyMethodDef* method)
-    void PyType_Modified(PyTypeObject* owner)
-    bint has_one_owner "fr_has_one_owner"(PyObject* value) noexcept
 
 
 @cython.no_gc
@@ -249,26 +220,13 @@ cdef class Decoder:
         return 0
 
 
-# Cython would make `id` and `body` properties, which the interpreter cannot specialise into one load,
-# and would build a dict for every call of a method that takes `**fields`.
 cdef PyMemberDef id_member, body_member
-cdef PyMethodDef encode_method = PyMethodDef(
-    b"encode", <void*>encode, METH_FASTCALL | METH_KEYWORDS,
-    b"encode($self, body, /, id=None, **fields)\n--\n\nThe bytes of one frame.")
+cdef PyMethodDef encode_method
 
-
-cdef int install(owner, const char* name, descriptor) except -1:
-    (<dict>(<PyTypeObject*>owner).tp_dict)[name.decode()] = descriptor
-    PyType_Modified(<PyTypeObject*>owner)
-    return 0
-
-
-cdef int expose(PyMemberDef* member, const char* name, Py_ssize_t position) except -1:
-    # Message has no C methods, so its attributes follow the object's head in the order of codec.pxd.
-    member[0] = PyMemberDef(name, T_OBJECT_EX, sizeof(PyObject) + position * sizeof(void*), READONLY, NULL)
-    return install(Message, name, PyDescr_NewMember(<PyTypeObject*>Message, member))
-
-
-expose(&id_member, b"id", 0)
-expose(&body_member, b"body", 1)
-install(Framing, b"encode", PyDescr_NewMethod(<PyTypeObject*>Framing, &encode_method))
+# Message has no C methods, so its attributes follow the object's head in the order of codec.pxd.
+install_member(Message, &id_member, b"id", sizeof(PyObject), READONLY)
+install_member(Message, &body_member, b"body", sizeof(PyObject) + sizeof(PyObject*), READONLY)
+install_method(
+    Framing, &encode_method, b"encode", <void*>encode,
+    b"encode($self, body, /, id=None, **fields)\n--\n\nThe bytes of one frame.",
+)

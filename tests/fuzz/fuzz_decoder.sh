@@ -10,7 +10,7 @@ trap 'rm -rf "$copy"' EXIT
 
 (
     cd "$root"
-    git ls-files setup.py fastreactor/{errors.py,framing,_poll/platform.h} | xargs cp --parents -t "$copy"
+    git ls-files setup.py fastreactor/{_cpython.pxd,errors.py,framing,_poll/platform.h} | xargs cp --parents -t "$copy"
     cd "$copy"
     touch fastreactor/__init__.py
     CC=clang LDSHARED="clang -shared" FASTREACTOR_SANITIZE=address,undefined,fuzzer-no-link \
