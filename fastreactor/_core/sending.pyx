@@ -148,6 +148,7 @@ cdef Py_ssize_t post_fan_out(Wire wire, list strands, Draft* draft, PyObject* ex
     cdef Letter* letter = last_letter(&wire.mailbox)
     letter.count = queued
     letter.size = queued * sizeof(Token) + draft.body_size
+    wire.mailbox.letters.end = <char*>(letter + 1) + letter.size  # room left over would be read as a letter
     finish_posting(wire, queued)
     return queued
 
