@@ -1,4 +1,5 @@
 cimport cython
+from cpython.object cimport PyObject
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint32_t
 
 from fastreactor._core.channel cimport (
@@ -18,6 +19,12 @@ from fastreactor._poll.system cimport (
     fr_now, fr_out_of_resources, fr_send, fr_shutdown_write, fr_slice, fr_store8, fr_store32, fr_store64,
     fr_unacknowledged, fr_unlock, fr_unsent, fr_would_block,
 )
+
+
+cdef extern from "Python.h" nogil:
+    # Safe on the hub's list of wires, which does not change once a loop runs.
+    Py_ssize_t PyList_GET_SIZE(PyObject* items)
+    PyObject* PyList_GET_ITEM(PyObject* items, Py_ssize_t index)
 
 cdef enum:
     LARGE_WRITE = 64 << 10
@@ -40,7 +47,7 @@ cdef void flush_dirty(Wire wire, bint turn_is_over) noexcept nogil:
             if channel.phase == RETIRED:
                 channel_release(channel)
         wire.dirty_count = undecided
-        if wire.pool.held <= wire.bounds.max_total_output or not shed_largest(wire):
+        if wire.pool.held == 0 or not shed_largest(wire, output_allowance(wire)):
             break
     wire.held_after_flush = wire.pool.held
 
@@ -189,8 +196,24 @@ cdef void judge_backlog(Wire wire, Channel* channel, bint turn_is_over) noexcept
         wire.close(channel, SLOW_CONSUMER, True)
 
 
-cdef bint shed_largest(Wire wire) noexcept nogil:
-    cdef int64_t enough = wire.bounds.max_total_output - wire.bounds.max_total_output // 8
+cdef int64_t output_allowance(Wire wire) noexcept nogil:
+    """What the other loops leave of max_total_output, and at least an even share of it."""
+    cdef PyObject* wires = <PyObject*>wire.hub.wires
+    cdef Py_ssize_t lane, lanes = PyList_GET_SIZE(wires)
+    cdef int64_t left = wire.bounds.max_total_output, share = left // lanes
+    for lane in range(lanes):
+        left -= fr_load64(&(<Wire>PyList_GET_ITEM(wires, lane)).pool.held)
+    if left < 0 and wire.pool.held <= share:
+        for lane in range(lanes):  # the loops to blame may be asleep
+            if fr_load64(&(<Wire>PyList_GET_ITEM(wires, lane)).pool.held) > share:
+                (<Wire>PyList_GET_ITEM(wires, lane)).bell.ring()
+    return max(share, wire.pool.held + left)
+
+
+cdef bint shed_largest(Wire wire, int64_t allowance) noexcept nogil:
+    if wire.pool.held <= allowance:
+        return False
+    cdef int64_t enough = allowance - allowance // 8
     cdef int64_t threshold = INT64_MAX, largest
     cdef Channel* channel
     cdef int fd
