@@ -71,7 +71,7 @@ class AsyncioHome:
             cleanup.callback(self._loop.remove_reader, first_loop.fileno())
         else:
             cleanup.callback(runner.queue.bell.close)
-            self._doorbell = Doorbell(runner.queue.bell.open(as_socket=True).dup(), turner.turn)
+            self._doorbell = Doorbell(runner.queue.bell.open(as_socket=True), turner.turn)
             cleanup.callback(self._doorbell.close)
         self._loop.call_soon(turner.turn)
         return engine.crew.is_nested
@@ -131,13 +131,16 @@ class Doorbell(asyncio.Protocol):
         self._sock = sock
         self._turn = turn
         self._transport: asyncio.BaseTransport | None = None
-        self._connecting: asyncio.Task[object] | None = None
+        self._connecting: asyncio.Task[None] | None = None
 
     async def connect(self) -> None:
-        if self._connecting is None:
-            loop = asyncio.get_running_loop()
-            self._connecting = loop.create_task(loop.create_connection(lambda: self, sock=self._sock))
+        # No shield keeps off `asyncio.run`, which cancels every task when its program ends.
+        if self._connecting is None or self._connecting.cancelled():
+            self._connecting = asyncio.create_task(self._connect())
         await asyncio.shield(self._connecting)
+
+    async def _connect(self) -> None:
+        await asyncio.get_running_loop().create_connection(lambda: self, sock=self._sock.dup())
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = transport
@@ -146,7 +149,10 @@ class Doorbell(asyncio.Protocol):
         self._turn()
 
     def close(self) -> None:
-        (self._transport or self._sock).close()
+        if self._connecting is not None:
+            self._connecting.cancel()
+        if self._transport is not None:
+            self._transport.close()
 
 
 class Tasks:
