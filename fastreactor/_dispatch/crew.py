@@ -89,6 +89,8 @@ class Crew:
         self._threads.clear()
         for loop in self.loops:
             loop.disown()
+        self._halted = True
+        self.runners[0].halt()
 
     def _spawn(self, name: str, work: Callable[[], None]) -> None:
         def run() -> None:

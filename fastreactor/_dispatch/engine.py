@@ -17,7 +17,7 @@ from fastreactor._core.reporting import Reporter
 from fastreactor._core.strand import strand_without_socket
 from fastreactor._core.timers import call_soon
 from fastreactor._dispatch.crew import Crew
-from fastreactor._dispatch.forking import disown_after_fork
+from fastreactor._dispatch.forking import disown_after_fork, exit_child
 from fastreactor._dispatch.listening import Listener, bind, raise_descriptor_limit
 from fastreactor._dispatch.router import Callback
 from fastreactor._dispatch.settings import Settings
@@ -96,6 +96,8 @@ class Engine:
 
     def fail(self, error: BaseException) -> None:
         """Stop, and raise `error` from whatever started the server."""
+        if self._forked:
+            exit_child(error)
         if self.failure is None and not isinstance(error, Interrupted):
             self.failure = error
         self.request_stop()
@@ -146,10 +148,14 @@ class Engine:
                 if self.started.is_set():
                     while not self.stop_requested:
                         yield None
+                    if self._forked:
+                        exit_child(SystemExit())
                     yield from self._stop(app)
                 yield from self._patience.wait(lambda: not home.cancel_tasks(), "cancelled tasks")
         except Exception as error:
             self.failure = self.failure or error
+        if not self.started.is_set():
+            self.addresses.clear()
         if self.failure is not None:
             raise self.failure
 
