@@ -5,7 +5,7 @@ import sys
 cimport cython
 
 from fastreactor._poll.system cimport (
-    fr_add32, fr_clear_wake, fr_exchange32, fr_load32, fr_replace32, fr_sleep, fr_wake,
+    fr_add32, fr_clear_wake, fr_close, fr_exchange32, fr_load32, fr_replace32, fr_sleep, fr_wake,
 )
 
 cdef enum:
@@ -23,6 +23,10 @@ cdef class Bell:
     def __cinit__(self):
         self.write_fd = NO_DESCRIPTOR
         self.read_fd = -1
+
+    def __dealloc__(self):
+        if 0 <= self.read_fd == <int>self.write_fd:  # an eventfd; sockets close themselves
+            fr_close(self.read_fd)
 
     def open(self, bint as_socket=False):
         """Get descriptors. With `as_socket`, returns the socket that a ring makes readable."""

@@ -1,3 +1,5 @@
+from collections.abc import Coroutine
+
 cimport cython
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.object cimport PyObject
@@ -132,6 +134,8 @@ cdef class Connection(Strand):
 
     def spawn(self, coroutine, /):
         """Run a coroutine beside this connection's handlers until it closes. Returns the task."""
+        if not isinstance(coroutine, Coroutine):
+            raise TypeError(f"spawn() takes a coroutine, as in conn.spawn(work(conn)), not {coroutine!r}")
         tasks = self.wire.hub.tasks
         if tasks is None:
             coroutine.close()
