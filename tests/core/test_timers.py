@@ -1,0 +1,115 @@
+"""The server's and the connections' timers, and idle time-outs."""
+
+import threading
+import time
+import weakref
+
+import pytest
+from support import PATIENCE, frame, wait_until
+
+
+def test_timers_fire_in_order_and_never_early(make_server):
+    server, fired = make_server().start(), []
+    began = time.monotonic()
+
+    def set_timers():
+        server.call_later(0.005, fired.append, "cancelled").cancel()
+        server.call_soon(fired.append, "cancelled").cancel()
+        server.call_soon(fired.append, "soon")
+        server.call_later(-1, fired.append, "overdue")
+        for n in range(20):
+            server.call_later(0.01, fired.append, n)
+        server.call_later(0.02, lambda: fired.append(time.monotonic() - began))
+
+    for never in (1e300, float("inf")):
+        server.call_later(never, fired.append, "never")
+    server.call_soon(set_timers)
+    wait_until(lambda: len(fired) == 23)
+    assert fired[:-1] == ["soon", "overdue", *range(20)]
+    assert fired[-1] >= 0.02
+
+
+def test_a_timer_from_another_thread_wakes_a_sleeping_server(make_server):
+    server = make_server()
+    conns = [server.pair()[1] for _ in range(2)]
+    for owner in (server, *conns):
+        fired = threading.Event()
+        owner.call_later(0.002, fired.set)
+        assert fired.wait(PATIENCE)
+
+
+def test_timers_set_beforehand_follow_on_start_and_end_with_the_run(make_server):
+    server, history = make_server(), []
+    server.call_soon(history.append, "soon")
+    server.on_start(lambda: history.append("start"))
+    pending = server.call_later(60, history.append, "never")
+    server.start().finish()
+    assert history == ["start", "soon"]
+    assert pending.cancelled
+
+
+def test_call_every_skips_the_ticks_that_it_missed(make_inline_server):
+    server, ticks = make_inline_server(), []
+
+    def tick():
+        if not ticks:
+            time.sleep(0.1)
+        ticks.append(time.monotonic())
+        if len(ticks) == 5:
+            timer.cancel()
+
+    timer = server.call_every(0.01, tick)
+    server.start()
+    wait_until(lambda: timer.cancelled)
+    assert ticks[4] - ticks[0] >= 0.03  # catching up would take no time
+    time.sleep(0.02)
+    assert len(ticks) == 5
+
+
+def test_a_failing_timer_is_logged_and_goes_on(make_server, caplog):
+    server = make_server().start()
+    server.call_every(0.001, lambda: 1 / 0)
+    wait_until(lambda: len(caplog.records) >= 2)
+    assert caplog.records[1].exc_info[0] is ZeroDivisionError
+
+
+def test_a_connections_failing_timer_closes_it(make_inline_server):
+    server = make_inline_server()
+    _, conn = server.pair()
+    conn.call_later(0, lambda: 1 / 0)
+    assert server.reason(conn) == "handler_error"
+
+
+def test_a_cancelled_timer_lets_go_of_its_arguments(make_inline_server):
+    argument = threading.Event()
+    watcher = weakref.ref(argument)
+    timer = make_inline_server().start().call_later(60, print, argument)
+    del argument
+    assert watcher() is not None
+    timer.cancel()
+    assert watcher() is None
+
+
+def test_a_silent_peer_is_closed_as_idle(make_server):
+    server = make_server().echo()
+    (exempt, _), (peer, conn) = server.pair(), server.pair()
+    began = time.monotonic()
+    conn.idle_timeout = 0.02
+    assert peer.read_to_eof() == b""
+    assert time.monotonic() - began >= 0.02
+    assert server.reason(conn) == "idle"
+    exempt.ping()
+
+
+@pytest.mark.parametrize("mode", ["inline", "queue"])
+def test_a_slow_handlers_time_is_not_the_peers_idleness(make_server):
+    server = make_server().echo(1)
+
+    @server.on(2)
+    def dawdle(conn, message):
+        conn.idle_timeout = 0.02
+        time.sleep(0.06)
+
+    peer = server.peer()
+    peer.sendall(frame(2) + frame(1))
+    assert peer.read_to_eof() == frame(1)
