@@ -22,6 +22,8 @@ DIRECTIVES = {
     "linetrace": COVERAGE,
 }
 ONLY_ON = {"epoll.pyx": "linux", "kqueue.pyx": "darwin"}
+# Cython's support code, built once. For memoryviews alone it would triple each module's build time.
+SHARED_SUPPORT = "fastreactor._cython_support"
 
 
 def compiler_flags(platform):
@@ -50,10 +52,15 @@ def extensions(platform):
     """The modules for a `sys.platform`, translated to C. Cross builds call this too."""
     compile_flags, link_flags = compiler_flags(platform)
     depends = ["fastreactor/_poll/platform.h", switches_stamp()]
+    sources = {
+        ".".join(source.with_suffix("").parts): [source.as_posix()]
+        for source in sorted(Path("fastreactor").rglob("*.pyx"))
+        if ONLY_ON.get(source.name, platform) == platform
+    }
     modules = [
         Extension(
-            ".".join(source.with_suffix("").parts),
-            [source.as_posix()],
+            name,
+            files,
             include_dirs=["fastreactor/_poll"],
             depends=depends,
             define_macros=[("CYTHON_TRACE_NOGIL", "1"), ("CYTHON_USE_SYS_MONITORING", "0")] * COVERAGE,
@@ -61,14 +68,14 @@ def extensions(platform):
             extra_compile_args=compile_flags,
             extra_link_args=link_flags,
         )
-        for source in sorted(Path("fastreactor").rglob("*.pyx"))
-        if ONLY_ON.get(source.name, platform) == platform
+        for name, files in {SHARED_SUPPORT: [], **sources}.items()
     ]
     return cythonize(
         modules,
         # Cython's coverage plug-in looks for the C beside the source.
         build_dir=None if COVERAGE else "build",
         compiler_directives=DIRECTIVES,
+        shared_utility_qualified_name=SHARED_SUPPORT,
         cache="CYTHON_CACHE_DIR" in os.environ,
         nthreads=os.cpu_count(),
         quiet=True,

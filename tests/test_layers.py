@@ -7,7 +7,8 @@ from source_imports import PACKAGE, imported_names, module_name
 # The package's other top-level modules, and the names that it exports.
 ASSEMBLY = "assembly"
 LAYERS = ["base", "framing", "_poll", "_core", "_dispatch", ASSEMBLY, "cluster", "cli"]
-PLACED = {"errors": "base", "limits": "base", "client": ASSEMBLY, "__main__": "cli"}
+BASE = ["_cpython", "errors", "limits", "stats"]
+PLACED = dict.fromkeys(BASE, "base") | {"client": ASSEMBLY, "__main__": "cli"}
 SOURCES = [path for path in sorted(PACKAGE.rglob("*")) if path.suffix in (".py", ".pyi", ".pyx", ".pxd")]
 
 
@@ -36,7 +37,7 @@ def test_no_module_imports_from_a_later_layer():
 
 
 def test_base_modules_import_nothing_from_the_package():
-    assert own_imports(PACKAGE / "errors.py") == own_imports(PACKAGE / "limits.py") == []
+    assert [name for path in SOURCES if layer(module_name(path)) == 0 for name in own_imports(path)] == []
 
 
 def test_framing_knows_no_sockets():
