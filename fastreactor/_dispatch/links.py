@@ -74,6 +74,7 @@ class Connector:
         self.adopt = adopt
         self.reactor = Reactor()
         self.resolvers = ThreadPoolExecutor(8, "fastreactor-resolver")
+        self.lookups: set[Future[list[Target]]] = set()  # unfinished, though their links may have given up
         self.dialers: set[Dialer] = set()
         self._thread = threading.Thread(target=self.reactor.run, name="fastreactor-connector", daemon=True)
         self._thread.start()
@@ -83,13 +84,17 @@ class Connector:
         self.dialers.add(dialer)
         self.reactor.call_soon(dialer.dial)
 
+    def look_up(self, host: str, port: int) -> Future[list[Target]]:
+        lookup = self.resolvers.submit(resolve, host, port, 0)
+        self.lookups.add(lookup)
+        lookup.add_done_callback(self.lookups.discard)
+        return lookup
+
     def close(self) -> None:
         """Make no more attempts. Connections that are up stay up."""
         self.reactor.call_soon(self.reactor.stop)
         self._thread.join()
-        self.resolvers.shutdown(
-            wait=not any(dialer.resolving for dialer in self.dialers), cancel_futures=True
-        )
+        self.resolvers.shutdown(wait=not self.lookups, cancel_futures=True)
         for dialer in list(self.dialers):
             dialer.end()
         self.reactor.close()
@@ -139,7 +144,7 @@ class Dialer:
         try:
             targets = resolve(*self.link.address, socket.AI_NUMERICHOST)
         except (OSError, ValueError):
-            self.resolving = self.connector.resolvers.submit(resolve, *self.link.address, 0)
+            self.resolving = self.connector.look_up(*self.link.address)
             self.set_timer(self.link._timeout, self.fail, TimeoutError("timed out looking up its address"))
             self.resolving.add_done_callback(lambda done: self.reactor.call_soon(self.resolved, done))
         else:
@@ -217,7 +222,9 @@ class Dialer:
         self.timer = self.reactor.call_later(delay, function, *args)
 
     def abandon_attempt(self) -> None:
-        self.resolving = None
+        lookup, self.resolving = self.resolving, None
+        if lookup is not None:
+            lookup.cancel()  # or retries would queue up behind a resolver that is stuck
         if self.timer is not None:
             self.timer.cancel()
         if self.sock is not None:
