@@ -2,6 +2,7 @@
 
 import atexit
 import itertools
+import os
 import socket
 import threading
 from collections.abc import Callable, Sequence
@@ -120,7 +121,7 @@ class Engine:
             self._listening.push(cleanup.pop_all())
         for sock in sockets:
             name = sock.getsockname()
-            address = name[:2] if isinstance(name, tuple) else listener.path or str(name)
+            address = name[:2] if isinstance(name, tuple) else listener.path or os.fsdecode(name)
             self.addresses.append(address)
             self._unarmed.append(
                 (sock, app._endpoint_for(listener, address if isinstance(address, str) else None))
