@@ -68,8 +68,10 @@ cdef void read_channel(Wire wire, Arena* arena, Channel* channel) noexcept nogil
     arena.reads += 1
 
     if not wanted:
-        if fr_load8(&channel.reason) == SHUTDOWN and not is_encrypted(channel):
-            wire.tally(INPUT_LOST, size)
+        if fr_load8(&channel.reason) == SHUTDOWN:
+            size = count_plaintext(wire, channel, data, size) if is_encrypted(channel) else size
+            if size:
+                wire.tally(INPUT_LOST, size)
         return
     if channel.phase == GREETING or is_encrypted(channel):
         feed_session(wire, channel, data, size)
@@ -111,7 +113,8 @@ cdef void reach_eof(Wire wire, Channel* channel, bint reset) noexcept nogil:
     wire.mark_dirty(channel)
     if reset:
         wire.set_broken(channel)
-    end_input(wire, channel, RESET if channel.notes & BROKEN else PEER)
+    cdef bint inside_record = is_encrypted(channel) and (<Session>channel.session).header_seen
+    end_input(wire, channel, RESET if channel.notes & BROKEN else TLS_ERROR if inside_record else PEER)
 
 
 cdef void end_input(Wire wire, Channel* channel, Reason reason) noexcept nogil:
@@ -143,6 +146,15 @@ cdef void feed_session(Wire wire, Channel* channel, const char* data, Py_ssize_t
         end_input(wire, channel, PEER)
     if session.sealed.size or was_stalled:
         wire.mark_dirty(channel)
+
+
+cdef Py_ssize_t count_plaintext(Wire wire, Channel* channel, const char* data,
+                                Py_ssize_t size) noexcept with gil:
+    # A close_notify is no loss, and only decrypting tells it from a message.
+    cdef Session session = <Session>channel.session
+    if not session.greeted or session.ended or session.error is not None:
+        return 0
+    return len(session.receive(&wire.pool, data[:size]))
 
 
 cdef void announce(Wire wire, Channel* channel) noexcept nogil:

@@ -35,6 +35,8 @@ def describe(address: object) -> str:
 
 
 def name_of(callback: object) -> str:
+    if isinstance(hooks := getattr(callback, "hooks", None), tuple):
+        return " or ".join(map(name_of, hooks))
     callback = getattr(callback, "func", callback)
     name = getattr(callback, "__qualname__", type(callback).__qualname__)
     code = getattr(callback, "__code__", None)
@@ -148,7 +150,7 @@ class Reporter(RateLimitedLog):
             CloseReason.frame_timeout: f"was silent inside a frame for {limits.frame_timeout:g} s",
             CloseReason.overloaded: "was dropped for lack of memory"
             f" (max_total_partial is {limits.max_total_partial:,})",
-            CloseReason.tls_error: f"broke TLS: {escape(error)}",
+            CloseReason.tls_error: f"broke TLS: {escape(error or 'EOF inside a record')}",
             CloseReason.shutdown: "was paused, behind, or inside a frame",
         }[reason]
         loss = f"; {unhandled:,} bytes of its input were not handled" if unhandled else ""

@@ -12,6 +12,9 @@ cdef class Session:
     cdef bint ended  # by the peer's close_notify
     cdef bint stalled  # TLS must read before it can write
     cdef bint said_goodbye
+    cdef bint sealed_payload  # since on_drain was last due
+    cdef int header_seen  # of the record being received; 0 between records
+    cdef int record_left
     cdef Outbox sealed  # ciphertext to send
     cdef object error  # why no more can be received
     cdef object proxy_header

@@ -9,6 +9,7 @@ from fastreactor._core.tls_info import TlsInfo
 
 cdef enum:
     RECORD = 16384
+    RECORD_HEADER = 5  # it ends in the length of the rest
     # A memory BIO keeps its largest size for good, so it is never given more than a record.
     FEED = RECORD + 512
     SEAL_AHEAD = 256 << 10
@@ -46,6 +47,8 @@ cdef class Session:
 
     cdef int seal(self, Pool* pool, Outbox* plain, bint closing) except -1:
         cdef Py_ssize_t size
+        if self.error is not None:  # TLS can send no more, but the messages before the fault still count
+            outbox_consume(pool, plain, plain.size)
         while plain.size and self.sealed.size < SEAL_AHEAD:
             size = min(<Py_ssize_t>RECORD, plain.head.end - plain.head.start)
             try:
@@ -54,6 +57,7 @@ cdef class Session:
                 self.stalled = True
                 return collect(self, pool)
             outbox_consume(pool, plain, size)
+            self.sealed_payload = True
             collect(self, pool)
         if closing and plain.size == 0 and not self.said_goodbye:
             self.said_goodbye = True
@@ -88,10 +92,27 @@ cdef int start_tls(Session session) except -1:
     return 0
 
 
+cdef void follow_records(Session session, const unsigned char* data, Py_ssize_t size) noexcept:
+    # The engine does not tell an EOF between records from one that cuts a record short.
+    cdef Py_ssize_t step, at = 0
+    while at < size:
+        if session.header_seen < RECORD_HEADER:
+            session.header_seen += 1
+            session.record_left = (session.record_left << 8 | data[at]) & 0xFFFF
+            at += 1
+        else:
+            step = min(<Py_ssize_t>session.record_left, size - at)
+            session.record_left -= <int>step
+            at += step
+        if session.header_seen == RECORD_HEADER and session.record_left == 0:
+            session.header_seen = 0
+
+
 cdef int decrypt(Session session, bytes data, list plain) except -1:
     cdef Py_ssize_t at
     if session.tls is None:
         start_tls(session)
+    follow_records(session, data, len(data))
     for at in range(0, max(1, len(data)), FEED):
         session.incoming.write(data[at:at + FEED])
         try:

@@ -56,6 +56,7 @@ def in_order(hooks: Sequence[Callback]) -> Callback:
             if isinstance(outcome := hook(*args), Coroutine):
                 await outcome
 
+    vars(call_hooks)["hooks"] = tuple(hooks)  # for the log to name
     return hooks[0] if len(hooks) == 1 else call_hooks
 
 
