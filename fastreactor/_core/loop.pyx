@@ -200,8 +200,10 @@ cdef double settle(Loop loop, Wire wire) noexcept nogil:
     measure_lag(loop, wire.now)
     arena_reset(wire, &loop.arena)
     collect_mail(wire, &loop.spare_letters)
-    review_due(wire)
     flush_dirty(wire, True)
+    if heap_earliest(&wire.reviews) <= wire.now:
+        review_due(wire)  # only now, or output that was yet to be tried would pass for backed up
+        flush_dirty(wire, True)
     wire.hand_over()
     if loop.acceptor.resume_at <= wire.now:
         loop.acceptor.resume()

@@ -7,6 +7,7 @@ from fastreactor._poll.system cimport fr_slice, fr_store64
 
 cdef enum:
     SIZE_CLASSES = 4
+    SMALLEST_SEGMENT = 4096
 
 
 ctypedef struct Blob:

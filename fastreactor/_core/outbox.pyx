@@ -4,7 +4,6 @@ from libc.string cimport memcpy
 from fastreactor._poll.system cimport FR_MAX_SLICES, fr_slice_set
 
 cdef enum:
-    SMALLEST_SEGMENT = 4096
     MAX_SPARE_BYTES = 32 << 20
     MAX_OFFER = 8 << 20  # more than a socket's buffer takes at once
 

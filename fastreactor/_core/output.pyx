@@ -9,7 +9,7 @@ from fastreactor._core.channel cimport (
 )
 from fastreactor._core.heap cimport heap_remove
 from fastreactor._core.hub cimport Endpoint
-from fastreactor._core.outbox cimport Outbox, outbox_consume, outbox_slices
+from fastreactor._core.outbox cimport SMALLEST_SEGMENT, Outbox, outbox_consume, outbox_slices
 from fastreactor._core.session cimport Session
 from fastreactor._core.table cimport table_vacate
 from fastreactor._core.wire cimport OUTPUT_LOST, backlog_of, buffered_of, count, is_encrypted
@@ -28,6 +28,7 @@ cdef extern from "Python.h" nogil:
 
 cdef enum:
     LARGE_WRITE = 64 << 10
+    SHORTEST_QUEUE = 4 << 10  # less is left in the kernel by a few heartbeats that nobody acknowledges
     BURST_BYTES = 8 << 20
 
 
@@ -53,7 +54,10 @@ cdef void flush_dirty(Wire wire, bint turn_is_over) noexcept nogil:
 
 
 cdef void relieve(Wire wire) noexcept nogil:
-    if wire.pool.held - wire.held_after_flush > BURST_BYTES:
+    # Each channel's first segment is mostly empty. Counting those would flush a large group every message.
+    cdef int64_t first_segments = <int64_t>wire.dirty_count * SMALLEST_SEGMENT
+    cdef int64_t allowed = BURST_BYTES + min(first_segments, wire.bounds.max_total_output // 4)
+    if wire.pool.held - wire.held_after_flush > allowed:
         flush_early(wire)
 
 
@@ -132,8 +136,16 @@ cdef inline void record_write(Wire wire, Channel* channel, Py_ssize_t sent) noex
     if sent >= LARGE_WRITE:
         channel.notes |= WAS_BACKED_UP
     if fr_load32(&(<Endpoint>channel.endpoint).reports_drain) and buffered_of(channel) == 0:
-        fr_store8(&channel.drained, True)
-        wire.schedule(channel)
+        note_drained(wire, channel)
+
+
+cdef void note_drained(Wire wire, Channel* channel) noexcept nogil:
+    if is_encrypted(channel):
+        if not (<Session>channel.session).sealed_payload:
+            return  # only TLS's own messages went
+        (<Session>channel.session).sealed_payload = False
+    fr_store8(&channel.drained, True)
+    wire.schedule(channel)
 
 
 cdef void note_progress(Wire wire, Channel* channel) noexcept nogil:
@@ -146,7 +158,7 @@ cdef void note_progress(Wire wire, Channel* channel) noexcept nogil:
 cdef bint sample_progress(Wire wire, Channel* channel) noexcept nogil:
     # Bytes that merely fit in buffers prove nothing: only a queue that moves shows a live peer.
     cdef uint32_t unsent = fr_unsent(channel.fd)
-    cdef bint backed_up = unsent > 0 or backlog_of(channel) > 0
+    cdef bint backed_up = unsent >= SHORTEST_QUEUE or backlog_of(channel) > 0
     cdef bint moved = channel.unconfirmed != unsent and (backed_up or channel.notes & WAS_BACKED_UP)
     channel.unconfirmed = unsent
     channel.notes = channel.notes | WAS_BACKED_UP if backed_up else channel.notes & ~WAS_BACKED_UP

@@ -35,7 +35,7 @@ def test_a_dead_servers_socket_file_is_replaced_but_a_live_ones_is_not(make_inli
     for each in (server, rival):
         each.listen(path=socket_path)
     server.start()
-    with pytest.raises(OSError, match="cannot listen on .*socket"):
+    with pytest.raises(OSError, match=r"cannot listen on .*socket"):
         rival.start()
     server.peer().ping()
 
