@@ -3,7 +3,7 @@ from cpython.object cimport PyObject
 from libc.stdint cimport uint32_t
 
 from fastreactor._core.acceptor cimport adopt
-from fastreactor._core.buffer cimport buffer_size
+from fastreactor._core.buffer cimport buffer_free, buffer_size
 from fastreactor._core.channel cimport OVERLOADED
 from fastreactor._core.mailbox cimport (
     ADOPT, FAN_OUT, SEND, Letter, Token, last_letter, mailbox_post, mailbox_swap, next_letter,
@@ -12,12 +12,13 @@ from fastreactor._core.outbox cimport Blob, blob_new, blob_release, outbox_appen
 from fastreactor._core.output cimport relieve
 from fastreactor._core.strand cimport Strand
 from fastreactor._core.wire cimport token_of
-from fastreactor._poll.system cimport fr_add64, fr_lock, fr_sleep, fr_unlock
+from fastreactor._poll.system cimport fr_add64, fr_lock, fr_now, fr_sleep, fr_store64, fr_unlock
 
 cdef enum:
     SHARE_FROM = 4096  # smaller frames are cheaper to copy than to point to
     HURRY_FROM = 256 << 10
     CROWDED_MAILBOX = 16 << 20
+    BYTES_PER_PAUSE = 64 << 10
 
 
 cdef int send_frame(Wire wire, Channel* channel, Draft* draft) except -1:
@@ -80,11 +81,11 @@ cdef int post_frame(Wire wire, Channel* channel, Draft* draft) except -1:
         raise MemoryError
     copy_frame(into, draft)
     fr_add64(&channel.in_mail, frame_size(draft))
-    finish_posting(wire, 1)
+    finish_posting(wire, 1, frame_size(draft))
     return 1
 
 
-cdef inline void finish_posting(Wire wire, Py_ssize_t messages) noexcept:
+cdef inline void finish_posting(Wire wire, Py_ssize_t messages, Py_ssize_t size) noexcept:
     cdef Py_ssize_t waiting = buffer_size(wire.mailbox.letters)
     count(&wire.mailbox.messages, messages)
     fr_unlock(&wire.mailbox.lock)
@@ -92,10 +93,21 @@ cdef inline void finish_posting(Wire wire, Py_ssize_t messages) noexcept:
         wire.bell.nudge()
         return
     wire.bell.ring()
-    if waiting > CROWDED_MAILBOX:
+    if owns(wire):
+        collect_own_mail(wire)  # nobody else will, and output in the mailbox escapes the limits
+    elif waiting > CROWDED_MAILBOX and waiting % BYTES_PER_PAUSE < size + <Py_ssize_t>sizeof(Letter):
         # The loop enforces the limits, so let it catch up. Waiting until it has could deadlock.
         with nogil:
             fr_sleep(0.0005)
+
+
+cdef void collect_own_mail(Wire wire) noexcept:
+    cdef Buffer* letters = NULL
+    fr_store64(&wire.owner, 0)
+    wire.now = fr_now()
+    collect_mail(wire, &letters)
+    buffer_free(&letters)
+    fr_store64(&wire.owner, <int64_t>fr_thread_id())
 
 
 cdef inline Channel* channel_at(list strands, Py_ssize_t index) noexcept:
@@ -149,7 +161,7 @@ cdef Py_ssize_t post_fan_out(Wire wire, list strands, Draft* draft, PyObject* ex
     letter.count = queued
     letter.size = queued * sizeof(Token) + draft.body_size
     wire.mailbox.letters.end = <char*>(letter + 1) + letter.size  # room left over would be read as a letter
-    finish_posting(wire, queued)
+    finish_posting(wire, queued, letter.size)
     return queued
 
 

@@ -95,6 +95,23 @@ def test_the_total_for_output_is_server_wide_and_closes_the_largest_holder(make_
     peer.expect(FLOOD)
 
 
+def test_a_handlers_endless_burst_is_bounded_behind_another_threads_message(make_inline_server):
+    server, sent = make_inline_server(limits=Limits(max_total_output=8 * MIB)), []
+
+    @server.on(1)
+    def burst(conn, message):
+        outsider = threading.Thread(target=conn.write, args=(b"first",))
+        outsider.start()
+        outsider.join()
+        while len(sent) < 1000 and conn.write(bytes(128 * KIB)):
+            sent.append(128 * KIB)
+
+    peer, conn = server.pair(receive_buffer=16 * KIB)
+    peer.sendall(frame(1))
+    assert server.reason(conn) == "slow_consumer"
+    assert sum(sent) < 64 * MIB
+
+
 def test_the_total_for_partial_frames_closes_the_largest_holder(make_server):
     server = make_server(limits=Limits(max_total_partial=60_000)).echo()
     (hog, large), (peer, small) = server.pair(), server.pair()
