@@ -285,6 +285,7 @@ cdef int handle(Loop loop) except -1:
         fr_raise(error)
     if loop.has_watch_events:
         loop.has_watch_events = False
+        PyErr_CheckSignals()  # or a signal handler's exception would be blamed on a watch
         for index in range(loop.first_event, loop.next_event):
             if not loop.is_closed:
                 loop.watches.fire(&wire.poller.events[index])

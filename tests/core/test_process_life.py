@@ -115,6 +115,19 @@ def test_a_second_signal_cuts_short_a_stop_that_a_handler_blocks(launch):
     assert (code, "Traceback" in log) == (0, False)
 
 
+@posix_only
+@some_modes
+def test_an_exception_from_the_programs_own_signal_handler_stops_the_server_and_is_raised(launch):
+    child = launch("""
+        signal.signal(signal.SIGALRM, lambda *_: 1 / 0)
+        server.call_soon(signal.setitimer, signal.ITIMER_REAL, 0.1)
+        server.on_stop(lambda: print("stopped"))
+        server.run()
+    """)
+    code, output, log = child.outcome()
+    assert (code, output, "ZeroDivisionError" in log) == (1, "stopped\n", True)
+
+
 def test_an_exit_with_the_server_running_stops_it_silently(launch):
     child = launch("""
         server.on_stop(lambda: print("stopped"))
