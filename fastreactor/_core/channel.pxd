@@ -86,7 +86,7 @@ cdef struct Channel:
     # Written under the run queue's lock.
     uint8_t run_state
     uint8_t input_end  # the Reason that no more input will come
-    uint8_t handling  # input has been delivered that the strand has not got through
+    uint8_t handling  # the strand has yet to get through on_connect, or input that was delivered
     uint8_t throttled
     uint8_t unsettled  # a stop is waiting for this connection's input to be handled
 

@@ -10,7 +10,7 @@ from fastreactor._core.runqueue cimport QUEUED
 from fastreactor._core.session cimport Session
 from fastreactor._core.wire cimport INPUT_LOST, count, is_encrypted
 from fastreactor._poll.system cimport (
-    fr_load8, fr_load64, fr_out_of_resources, fr_receive, fr_store32, fr_unread, fr_would_block,
+    fr_load8, fr_load64, fr_out_of_resources, fr_receive, fr_store8, fr_store32, fr_unread, fr_would_block,
 )
 
 cdef enum:
@@ -160,6 +160,7 @@ cdef Py_ssize_t count_plaintext(Wire wire, Channel* channel, const char* data,
 cdef void announce(Wire wire, Channel* channel) noexcept nogil:
     channel.phase = OPEN
     channel.notes |= ANNOUNCED
+    fr_store8(&channel.handling, True)  # the peer may be waiting for on_connect to speak first
     wire.schedule(channel)
     wire.review_by(channel, wire.now)
 

@@ -117,6 +117,18 @@ def test_time_in_a_handler_is_not_idleness_for_its_peer_or_for_others(make_serve
     assert time.monotonic() - returned[0] >= IDLE
 
 
+def test_a_peer_that_waits_for_a_slow_on_connect_is_not_idle(make_server):
+    server = make_server(idle_timeout=0.02)
+
+    @server.on_connect
+    def greet_late(conn):
+        time.sleep(0.05)
+        conn.send(b"welcome", id=1)
+
+    assert server.peer().read_to_eof() == frame(1, b"welcome")
+    assert server.reason(server.connections[0]) == "idle"
+
+
 def test_resuming_restarts_the_idle_clock(make_server):
     _, conn = (server := make_server()).pair()
     conn.pause()

@@ -133,6 +133,7 @@ def test_output_that_is_yet_to_be_tried_is_not_stalled(make_server):
     server.peer().ping()
 
 
+@pytest.mark.parametrize("mode", ["threads", "queue", "async"])  # no handler has a part in it
 def test_only_output_progress_extends_a_close_and_only_up_to_the_cap(make_server, caplog):
     server = make_server(limits=Limits(close_timeout=DEADLINE, max_close_time=DEADLINE * 2))
     (chatterer, chattering), (reader, reading) = server.pair(**SMALL_WINDOW), server.pair(**SMALL_WINDOW)

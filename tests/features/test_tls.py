@@ -170,6 +170,7 @@ def test_a_stop_answers_what_had_arrived_and_drops_unfinished_handshakes(make_tl
     assert peer.read_to_eof() == requests + frame(2, b"bye")
     assert is_hung_up(unfinished)
     peer.send_close_notify()
+    peer.close()
     server.finish()
     assert list(server.reasons.values()) == ["shutdown"]
     assert caplog.messages == []
