@@ -187,7 +187,7 @@ def test_a_peer_that_does_not_read_its_replies_is_not_read_either(make_server):
     data = frame(1, pattern(10_000)) * (BACKLOG // 10_000)
     peer.send_in_background(data)
 
-    wait_until(lambda: conn.buffered > 32 * KIB and server.stats().queue_bytes >= 32 * KIB)
+    wait_until(lambda: conn.buffered > 16 * KIB and server.stats().queue_bytes >= 32 * KIB)
     time.sleep(0.03)
     assert conn.buffered < 64 * KIB
     assert server.stats().queue_bytes <= 256 * KIB
@@ -295,7 +295,7 @@ def test_a_thread_streams_under_wait_writable_and_is_released_by_a_close(make_se
     streamer = threading.Thread(target=stream)
     streamer.start()
     peer.expect(chunk * 40)
-    wait_until(lambda: conn.buffered > 64 * KIB)
+    wait_until(lambda: conn.buffered > 32 * KIB)  # a waiter sleeps until half the mark
     peer.reset()
     streamer.join()
     assert server.reason(conn) == "reset"
