@@ -52,7 +52,8 @@ cdef bint append_in_pieces(Wire wire, Channel* channel, Draft* draft) noexcept n
 cdef bint finish_append(Wire wire, Channel* channel, bint had_memory) noexcept nogil:
     if not had_memory:
         wire.close(channel, OVERLOADED, True)  # a live connection never skips a frame
-    relieve(wire)
+    if wire.owner:  # else this is mail, which has to be counted off before any flush
+        relieve(wire)
     return had_memory
 
 
@@ -199,8 +200,9 @@ cdef void deliver(Wire wire, Token* tokens, uint32_t members, const char* data,
         channel = wire.find(tokens[index])
         if channel == NULL:
             continue
-        # Appending may flush, and that may retire the channel or find its last mail gone: so count first.
-        fr_add64(&channel.in_mail, -size)
+        # In this order, or for as long as the copying takes, senders would see room that is not there.
         append_shared(wire, channel, &draft, blob)
+        fr_add64(&channel.in_mail, -size)
+        relieve(wire)
     if blob != NULL:
         blob_release(&wire.pool, blob)

@@ -100,7 +100,7 @@ def test_drain_paces_a_handler_and_is_false_once_closed(make_server):
     peer.expect(bytes(6 * MIB))
     peer.reset()
     assert server.reason(conn) == "reset"
-    assert max(sizes) <= 3 * 64 * KIB
+    assert max(sizes) <= 4 * 64 * KIB  # bytes count twice while the loop copies them
 
 
 @in_async_modes

@@ -168,7 +168,7 @@ def test_wait_writable_paces_a_producer(make_server):
     with ThreadPoolExecutor() as pool:
         most = pool.submit(produce)
         peer.expect(bytes(100 * 64 * KIB))
-    assert most.result() <= 3 * 64 * KIB
+    assert most.result() <= 4 * 64 * KIB  # bytes count twice while the loop copies them
 
 
 @pytest.mark.parametrize("mode", ["inline", "queue", "async"])
@@ -182,6 +182,16 @@ def test_wait_writable_times_out_and_ends_with_the_connection(make_server, endin
         waiting = pool.submit(conn.wait_writable, PATIENCE)
         conn.close() if ending == "close" else peer.reset()
         assert waiting.result() is False
+
+
+def test_buffered_never_dips_while_the_loop_takes_over_a_large_message(make_inline_server):
+    server = make_inline_server()
+    _, conn = server.pair(receive_buffer=16 * KIB)
+    conn.write(bytes(48 * MIB))
+    least = conn.buffered
+    while not server.stats().bytes_out:
+        least = min(least, conn.buffered)
+    assert least > 32 * MIB
 
 
 def test_wait_writable_raises_only_where_it_would_block_a_loop(make_server, mode):
