@@ -83,6 +83,9 @@ class AsyncioHome:
     def cancel_tasks(self) -> int:
         return self._tasks.cancel_all()
 
+    def is_in_task(self) -> bool:
+        return asyncio.current_task(self._loop) in self._tasks
+
 
 class Turner:
     """Calls `turn` whenever asked, and again after the time that it returns."""
@@ -163,6 +166,9 @@ class Tasks:
         self._thread = threading.get_ident()
         self._running: set[asyncio.Task[Any]] = set()
         self._cancelled: WeakSet[asyncio.Task[Any]] = WeakSet()
+
+    def __contains__(self, task: object) -> bool:
+        return task in self._running
 
     def drive(self, slice: Slice) -> None:
         """Finish a strand's slice: here, or in one task for all its coroutines."""

@@ -35,3 +35,6 @@ class BlockingHome:
 
     def cancel_tasks(self) -> int:
         return 0
+
+    def is_in_task(self) -> bool:
+        return False

@@ -44,6 +44,9 @@ class Home(Protocol):
     def cancel_tasks(self) -> int:
         """Cancel any coroutine that is still running. Returns how many there are."""
 
+    def is_in_task(self) -> bool:
+        """For a signal handler: whether it has interrupted one of those coroutines."""
+
 
 class App(Protocol):
     """What the engine needs of a Server."""
@@ -309,7 +312,7 @@ class Engine:
             self._was_signalled = True
             return self.request_stop()
         self.cut_short()
-        if self.crew.runners[0].busy:
+        if self.crew.runners[0].busy or (self._home is not None and self._home.is_in_task()):
             raise Interrupted  # a handler that has this thread must let go of it
 
     def _stop_at_exit(self) -> None:

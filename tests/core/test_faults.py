@@ -4,6 +4,7 @@ import gc
 import logging
 import random
 import socket
+import sysconfig
 import threading
 import time
 import weakref
@@ -226,6 +227,9 @@ def test_a_closed_connection_and_its_state_are_freed(make_server):
     gc.disable()  # it must not take a collection
     try:
         peer.close()
+        if sysconfig.get_config_var("Py_GIL_DISABLED"):
+            # There, an object is freed by the thread that made it, which may be asleep, or by a collection.
+            wait_until(lambda: gc.collect() >= 0 and freed)
         wait_until(lambda: freed)
     finally:
         gc.enable()

@@ -101,11 +101,17 @@ def test_sigint_stops_an_idle_server_and_the_old_handlers_come_back(launch):
 @pytest.mark.parametrize("mode", ["inline", "strand", "async"])
 def test_a_second_signal_cuts_short_a_stop_that_a_handler_blocks(launch):
     child = launch("""
-        server.on(2)(lambda conn, message: print("blocked", flush=True) or time.sleep(600))
+        @server.on(2)
+        def block(conn, message):
+            if conn.state:  # the second call, which in the async modes comes after an await
+                print("blocked", flush=True)
+                time.sleep(600)
+            conn.state = True
+
         server.run()
     """)
     with Peer(child.address) as peer:
-        peer.sendall(frame(2))
+        peer.sendall(frame(2) * 2)
         assert child.stdout.readline() == "blocked\n"
         child.send_signal(signal.SIGINT)
         time.sleep(0.05)
