@@ -16,7 +16,7 @@ from fastreactor._core.wire cimport ACCEPT_FAILED, TOO_MANY_CONNECTIONS
 from fastreactor._poll.poller cimport READABLE
 from fastreactor._poll.system cimport (
     fr_accept, fr_add64, fr_address, fr_close_with_reset, fr_load64, fr_local_address, fr_lock,
-    fr_out_of_resources, fr_peer_address, fr_raise, fr_unlock, fr_would_block,
+    fr_out_of_resources, fr_peer_address, fr_unlock, fr_would_block,
 )
 
 cdef enum:
@@ -54,8 +54,8 @@ cdef class Acceptor:
         if self.resume_at == INFINITY:
             error = self.wire.poller.watch(fd, slot.generation, 0, READABLE)
             if error:
-                table_vacate(self.wire.table, fd)
-                fr_raise(error)
+                self.wire.tally(ACCEPT_FAILED, error)
+                pause(self)
         return 0
 
     cdef void stop_listening(self) noexcept nogil:

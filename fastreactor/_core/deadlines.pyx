@@ -49,8 +49,6 @@ cdef double review_greeting(Wire wire, Channel* channel) noexcept nogil:
 
 
 cdef double review_open(Wire wire, Channel* channel) noexcept nogil:
-    if fr_load8(&channel.reason) or fr_load8(&channel.wishes) or channel.interest == 0:
-        wire.mark_dirty(channel)  # in case a letter could not be posted
     cdef double due = min(review_silence(wire, channel), review_stall(wire, channel))
     return min(due, review_heartbeat(wire, channel))
 

@@ -52,13 +52,16 @@ cdef void read_channel(Wire wire, Arena* arena, Channel* channel) noexcept nogil
     if arena.memory == NULL:
         arena.memory = <char*>malloc(ARENA_SIZE)
         if arena.memory == NULL:
+            wire.is_starved = True
             return
 
     cdef Buffer* bytes = <Buffer*>(arena.memory + arena.used)
     cdef char* data = <char*>(bytes + 1)
     cdef Py_ssize_t size = fr_receive(channel.fd, data, read_size(wire, channel) if wanted else READ_SIZE)
     if size <= 0:
-        if size == 0 or not (fr_would_block(-size) or fr_out_of_resources(-size)):
+        if fr_out_of_resources(-size):
+            wire.is_starved = True
+        elif not fr_would_block(-size):
             reach_eof(wire, channel, size < 0)
         return
     count(&wire.bytes_in, size)

@@ -20,8 +20,8 @@ from fastreactor._core.table cimport BELL, CHANNEL, LISTENER, WATCH, Slot, table
 from fastreactor._core.wire cimport MISHAP_COUNT, Tally
 from fastreactor._poll.poller cimport READABLE, WRITABLE, Event, Poller
 from fastreactor._poll.system cimport (
-    fr_close, fr_exchange32, fr_load32, fr_load64, fr_lock, fr_mutex_init, fr_now, fr_raise, fr_store64,
-    fr_thread_id, fr_trim_heap, fr_unlock,
+    fr_close, fr_exchange32, fr_load32, fr_load64, fr_lock, fr_mutex_init, fr_now, fr_raise, fr_sleep,
+    fr_store64, fr_thread_id, fr_trim_heap, fr_unlock,
 )
 
 cdef enum:
@@ -219,6 +219,9 @@ cdef double settle(Loop loop, Wire wire) noexcept nogil:
 
 cdef void gather(Loop loop, Wire wire, double due) noexcept nogil:
     if loop.next_event == loop.event_count:
+        if wire.is_starved:
+            wire.is_starved = False
+            fr_sleep(NAP)
         poll(loop, wire, due)
     wire.now = loop.woke_at = fr_now()
     loop.first_event = loop.next_event

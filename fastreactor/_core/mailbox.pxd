@@ -34,6 +34,7 @@ ctypedef struct Mailbox:
     Py_ssize_t last  # the offset of the last letter
     int64_t messages  # ever posted
     bint shut
+    bint missed_a_look  # for lack of memory, so every channel needs one
 
 
 cdef inline Letter* next_letter(Letter* letter) noexcept nogil:
@@ -49,5 +50,6 @@ cdef inline Letter* last_letter(Mailbox* mailbox) noexcept nogil:
 cdef char* mailbox_post(Mailbox* mailbox, Subject subject, Token to, Py_ssize_t size) noexcept nogil
 
 # The loop's thread. Swaps the letters for `spare`, which is empty, so posters wait for two moves.
-cdef void mailbox_swap(Mailbox* mailbox, Buffer** spare) noexcept nogil
+# Takes `missed_a_look` too, and returns it.
+cdef bint mailbox_swap(Mailbox* mailbox, Buffer** spare) noexcept nogil
 cdef void mailbox_free_if_empty(Mailbox* mailbox) noexcept nogil

@@ -25,10 +25,13 @@ cdef char* mailbox_post(Mailbox* mailbox, Subject subject, Token to, Py_ssize_t 
     return <char*>(letter + 1)
 
 
-cdef void mailbox_swap(Mailbox* mailbox, Buffer** spare) noexcept nogil:
+cdef bint mailbox_swap(Mailbox* mailbox, Buffer** spare) noexcept nogil:
     fr_lock(&mailbox.lock)
     mailbox.letters, spare[0] = spare[0], mailbox.letters
+    cdef bint missed_a_look = mailbox.missed_a_look
+    mailbox.missed_a_look = False
     fr_unlock(&mailbox.lock)
+    return missed_a_look
 
 
 cdef void mailbox_free_if_empty(Mailbox* mailbox) noexcept nogil:

@@ -113,9 +113,11 @@ cdef void write(Wire wire, Channel* channel) noexcept nogil:
     if outbox.size == 0:
         return
     sent = fr_send(channel.fd, slices, outbox_slices(outbox, slices, &offered))
-    if sent < 0 and not fr_would_block(-sent) and not fr_out_of_resources(-sent):
-        break_output(wire, channel)
-        return
+    if sent < 0 and not fr_would_block(-sent):
+        if not fr_out_of_resources(-sent):
+            break_output(wire, channel)
+            return
+        wire.is_starved = True
     if sent > 0:
         outbox_consume(&wire.pool, outbox, sent)
         record_write(wire, channel, sent)

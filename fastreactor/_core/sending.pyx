@@ -79,11 +79,20 @@ cdef int post_frame(Wire wire, Channel* channel, Draft* draft) except -1:
     into = mailbox_post(&wire.mailbox, SEND, token_of(channel), frame_size(draft))
     if into == NULL:
         fr_unlock(&wire.mailbox.lock)
-        raise MemoryError
+        drop_for_lack_of_memory(wire, channel)
+        return 0
     copy_frame(into, draft)
     fr_add64(&channel.in_mail, frame_size(draft))
     finish_posting(wire, 1, frame_size(draft))
     return 1
+
+
+cdef void drop_for_lack_of_memory(Wire wire, Channel* channel) noexcept:
+    # A live connection never skips a frame. What was queued before this one can still go.
+    if wire.set_closed(channel, OVERLOADED, False):
+        wire.ask(channel, 0)
+        wire.queue.schedule(channel)
+        wire.queue.bell.ring()
 
 
 cdef inline void finish_posting(Wire wire, Py_ssize_t messages, Py_ssize_t size) noexcept:
@@ -148,9 +157,10 @@ cdef Py_ssize_t post_fan_out(Wire wire, list strands, Draft* draft, PyObject* ex
     cdef Token* tokens = <Token*>mailbox_post(&wire.mailbox, FAN_OUT, Token(0, 0), room + draft.body_size)
     if tokens == NULL:
         fr_unlock(&wire.mailbox.lock)
-        if shut:
-            return 0
-        raise MemoryError
+        for index in range(0 if shut else len(strands)):
+            if PyList_GET_ITEM(strands, index) != exclude:
+                drop_for_lack_of_memory(wire, channel_at(strands, index))
+        return 0
     for index in range(len(strands)):
         channel = channel_at(strands, index)
         if PyList_GET_ITEM(strands, index) != exclude and not channel.refusing:
@@ -167,7 +177,8 @@ cdef Py_ssize_t post_fan_out(Wire wire, list strands, Draft* draft, PyObject* ex
 
 
 cdef bint collect_mail(Wire wire, Buffer** spare) noexcept nogil:
-    mailbox_swap(&wire.mailbox, spare)
+    if mailbox_swap(&wire.mailbox, spare):
+        look_at_all(wire)
     if buffer_size(spare[0]) == 0:
         return False
     cdef Letter* letter = <Letter*>spare[0].start
@@ -187,6 +198,13 @@ cdef bint collect_mail(Wire wire, Buffer** spare) noexcept nogil:
         letter = next_letter(letter)
     spare[0].end = spare[0].start
     return True
+
+
+cdef void look_at_all(Wire wire) noexcept nogil:
+    cdef int fd = 0
+    cdef Channel* channel
+    while (channel := wire.next_channel(&fd)) != NULL:
+        wire.mark_dirty(channel)
 
 
 cdef void deliver(Wire wire, Token* tokens, uint32_t members, const char* data,

@@ -57,6 +57,7 @@ cdef class Wire:
     cdef bint parked
     cdef bint stopping
     cdef bint handed_over  # the queue's bell is owed a ring
+    cdef bint is_starved  # a read or a write lacked memory, and its socket will be ready again at once
     cdef bint has_mishaps
     cdef Tally mishaps[<int>MISHAP_COUNT]
 

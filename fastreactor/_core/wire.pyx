@@ -55,9 +55,8 @@ cdef class Wire:
         cdef bint is_owner = fr_load64(&self.owner) == <int64_t>fr_thread_id()
         fr_lock(&self.mailbox.lock)
         fr_store8(&channel.wishes, channel.wishes | wishes)
-        if not is_owner:
-            # Should memory run out here, the channel's next review makes up for the letter.
-            mailbox_post(&self.mailbox, LOOK, token_of(channel), 0)
+        if not is_owner and mailbox_post(&self.mailbox, LOOK, token_of(channel), 0) == NULL:
+            self.mailbox.missed_a_look = True
         fr_unlock(&self.mailbox.lock)
         if is_owner:
             self.mark_dirty(channel)
