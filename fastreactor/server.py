@@ -52,7 +52,8 @@ class Server(Router, Scheduler):
         poller: str | None = None,
         busy_poll: float | None = None,
     ) -> None:
-        super().__init__()
+        Scheduler.__init__(self)
+        Router.__init__(self)
         self._settings = Settings(
             framing=framing,
             threads=threads,

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, Protocol, Self
+from typing import Any, NoReturn, Protocol, Self
 
 from fastreactor._core import timers
 from fastreactor._core.hub import Hub
@@ -30,6 +30,14 @@ class Scheduler:
 
     _strand: Strand
 
+    def __init__(self) -> None:
+        # Starting afresh would leave a running loop with nothing that could stop it.
+        if hasattr(self, "_strand"):
+            raise TypeError(f"this {type(self).__name__} is already initialised; make a new one")
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"a {type(self).__name__} cannot be copied or pickled; make a new one")
+
     def call_soon(self, function: Callable[..., object], /, *args: object) -> Timer:
         """Call `function(*args)` after what has been scheduled so far."""
         return timers.call_soon(self._strand, function, args)
@@ -47,6 +55,7 @@ class Reactor(Scheduler):
     """Callbacks on any descriptor, and timers. Every method may be called from any thread."""
 
     def __init__(self, *, poller: str | None = None) -> None:
+        super().__init__()
         self._failures: list[BaseException] = []
         self._hub = Hub(Limits(), Reporter(Limits(), self._fail), None)
         self._queue = RunQueue()

@@ -10,11 +10,12 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from copy import copy
-from threading import Condition, Lock
+from threading import Condition
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Self
 
 from fastreactor.client.base import LIMITS, BaseClient
+from fastreactor.client.guard import Guard
 from fastreactor.client.inbox import ConnectionClosed
 from fastreactor.framing import TLV, Framing, Message
 from fastreactor.limits import GIB, LONGEST_TIMEOUT
@@ -71,8 +72,8 @@ class Client(BaseClient):
     def _open(self) -> None:
         self._unsent: deque[memoryview] = deque()
         self._eof_wanted = self._eof_received = False
-        self._writing = Lock()  # Held only for calls that do not wait.
-        self._reading = Lock()  # Held by the one thread that reads on behalf of all.
+        self._writing = Guard()  # Held only for calls that do not wait.
+        self._reading = Guard()  # Held by the one thread that reads on behalf of all.
         self._read_done = Condition()
         self._followers = 0
         deadline = None if self.timeout is None else monotonic() + self.timeout
@@ -180,6 +181,8 @@ class Client(BaseClient):
             self._queue_eof()
             self._mark_closed()
             while (left := linger.time_left(self._unsent_size(), sock.fileno(), self._eof_received)) > 0:
+                if self._reading.is_mine() and not self._unsent:
+                    return False  # A signal handler has interrupted the read that would see the EOF.
                 self._pump(_soon(monotonic() + left), lambda: False)
             return linger.finish() and self._eof_received and not self._broken
         finally:
@@ -190,8 +193,8 @@ class Client(BaseClient):
         self._mark_closed()
         with suppress(OSError):
             self._sock.shutdown(socket.SHUT_RDWR)  # Wakes the threads that wait.
-        # The descriptor must outlive other threads' calls on it. The time-out is for a signal handler,
-        # which may have interrupted the very thread that holds a lock.
+        # The descriptor must outlive other threads' calls on it. A signal handler may have
+        # interrupted the very thread that holds a lock, and then goes ahead without it.
         held = [lock for lock in (self._reading, self._writing) if lock.acquire(timeout=1)]
         self._eof_received = True
         self._unsent.clear()
@@ -292,7 +295,8 @@ class Client(BaseClient):
 
     def _pump(self, deadline: float | None, done: Callable[[], object]) -> None:
         """Wait once for the socket and move what bytes can be moved, unless another thread got `done`."""
-        if self._eof_received or not self._reading.acquire(False):
+        self._writing.refuse_holder()  # Before taking bytes that could then not be decrypted or sorted.
+        if self._eof_received or not self._reading.acquire(0):
             self._follow(deadline, done)
             return
         try:
@@ -340,6 +344,7 @@ class Client(BaseClient):
         if self._unsent:
             self._wait_and_flush(False, _soon(deadline))
             return
+        self._reading.refuse_holder()
         with self._read_done:
             self._followers += 1
             try:

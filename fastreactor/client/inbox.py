@@ -3,9 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Hashable
 from copy import copy
-from threading import Lock
 from typing import Any
 
+from fastreactor.client.guard import Guard
 from fastreactor.errors import FramingError
 from fastreactor.framing import Duplex, Framing, Message
 
@@ -37,7 +37,7 @@ class Inbox:
         self._has_id = framing.has_id
         self._echo_fields = framing.echo_fields
         self._outgoing = framing.send if isinstance(framing, Duplex) else framing
-        self._lock = Lock()
+        self._lock = Guard()
         self._lines: dict[Hashable, deque[Request]] = {}
         self._backlog_sizes: deque[int] = deque()  # Of the newest messages in `kept`.
         self._backlog = 0

@@ -7,7 +7,8 @@ close that delivers must do.
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
-from threading import Lock
+
+from fastreactor.client.guard import Guard
 
 RECORD_SIZE = 16 * 1024
 
@@ -20,7 +21,7 @@ class Tls:
         self.ended = False  # The server sent close_notify.
         self._incoming = ssl.MemoryBIO()
         self._outgoing = ssl.MemoryBIO()
-        self._lock = Lock()
+        self._lock = Guard()
         context = ssl.create_default_context() if context is None else context
         if context.check_hostname and not server_hostname:
             raise ValueError("TLS on a Unix socket needs server_hostname=, the name on the certificate")
