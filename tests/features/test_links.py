@@ -52,7 +52,8 @@ def names(monkeypatch):
 
 
 def test_a_link_has_its_own_protocol_and_its_close_delivers(make_server):
-    upstream = make_server(Lines()).echo().start()
+    upstream = make_server(Lines()).start()
+    upstream.on_message(lambda conn, message: message.body == b"hello" and conn.send(b"welcome"))
     router, events = recorder()
     router.on_connect(lambda conn: conn.send(b"hello"))
     server = make_server()
@@ -60,14 +61,14 @@ def test_a_link_has_its_own_protocol_and_its_close_delivers(make_server):
     assert (link.connection, upstream.connections) == (None, [])
     server.start()
 
-    wait_until(lambda: events == ["connect", b"hello"])
+    wait_until(lambda: events == ["connect", b"welcome"])
     conn, (far_end,) = link.connection, upstream.connections
     assert (conn.peer, conn.local, conn.tls) == (far_end.local, far_end.peer, None)
     conn.send(b"goodbye")
     link.close()
     assert (link.closed, link.connection) == (True, None)
     assert upstream.reason(far_end) == "peer"
-    wait_until(lambda: events == ["connect", b"hello", "local"])
+    wait_until(lambda: events == ["connect", b"welcome", "local"])
     assert upstream.stats().messages_in == 2
     assert server.connections == []
 
