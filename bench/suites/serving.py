@@ -204,8 +204,10 @@ SENDING = Suite(
 )
 
 
-def fan_out(name: str, talkers: int, peers: list[str], *targets: AtLeast, subject: str = "+chat") -> Row:
-    traffic = Traffic(1000, talkers=talkers)
+BUSY_ROOM, LECTURE, SMALL_ROOM = Traffic(1000, talkers=50), Traffic(1000, talkers=1), Traffic(20, talkers=20)
+
+
+def fan_out(name: str, traffic: Traffic, peers: list[str], *targets: AtLeast, subject: str = "+chat") -> Row:
     return served(name, traffic, peers, *targets, subject=subject, metric="cpu", unit="delivery")
 
 
@@ -213,11 +215,11 @@ CHATS = [*each(NATIVE[:3], "+chat+batched"), "zuvloop+chat"]
 
 GROUPS = Suite(
     "groups",
-    "One room of 1,000 members. `uvloop+chat` writes each message to each member; `+batched` joins a "
-    "turn's messages first.",
+    "One room of 1,000 members, in waves: every talker speaks, and the next wave starts once all have heard. "
+    "`uvloop+chat` writes each message to each member; `+batched` joins a turn's messages first.",
     [
-        fan_out("group-50-talkers", 50, CHATS, AtLeast(20, "uvloop+chat")),
-        fan_out("group-1-talker", 1, CHATS, AtLeast(1, "uvloop+chat")),
+        fan_out("group-50-talkers", BUSY_ROOM, CHATS, AtLeast(20, "uvloop+chat")),
+        fan_out("group-1-talker", LECTURE, CHATS, AtLeast(1, "uvloop+chat")),
     ],
 )
 
@@ -265,12 +267,12 @@ REDIS_CHATS = ["uvloop+chat+workers+redis+batched"]
 
 BACKPLANES = Suite(
     "backplanes",
-    "One room of 1,000 members over two worker processes, against two uvloop processes joined by redis-py's "
-    "pub/sub. The workers and Redis share one core, and all their CPU counts.",
+    "One room over two worker processes, against two uvloop processes joined by redis-py's pub/sub. It has "
+    "1,000 members, or 20 who all talk. The workers and Redis share one core, and all their CPU counts.",
     [
-        fan_out(f"{name}-{talkers}-talking", talkers, REDIS_CHATS, subject=subject)
+        fan_out(f"{name}-{room}", traffic, REDIS_CHATS, subject=subject)
         for name, subject in [("workers", "+workers"), ("redis", "+workers+redis")]
-        for talkers in (50, 1)
+        for room, traffic in [("50-talkers", BUSY_ROOM), ("1-talker", LECTURE), ("small-room", SMALL_ROOM)]
     ],
 )
 
