@@ -161,7 +161,7 @@ cdef Py_ssize_t count_plaintext(Wire wire, Channel* channel, const char* data,
 
 
 cdef void announce(Wire wire, Channel* channel) noexcept nogil:
-    channel.phase = OPEN
+    fr_store8(&channel.phase, OPEN)
     channel.notes |= ANNOUNCED
     fr_store8(&channel.handling, True)  # the peer may be waiting for on_connect to speak first
     wire.schedule(channel)

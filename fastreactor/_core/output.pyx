@@ -251,7 +251,7 @@ cdef void start_flushing(Wire wire, Channel* channel) noexcept nogil:
         return
     if channel.phase == GREETING:
         end_greeting(wire, channel)
-    channel.phase = FLUSHING
+    fr_store8(&channel.phase, FLUSHING)
     channel.marked_at = channel.progressed_at = stamp_of(wire.now)
     fr_store32(&channel.heard_at, channel.marked_at)
     wire.review_by(channel, wire.now + (QUIET_MS / 1000.0 if wire.stopping else
@@ -259,7 +259,7 @@ cdef void start_flushing(Wire wire, Channel* channel) noexcept nogil:
 
 
 cdef void start_lingering(Wire wire, Channel* channel) noexcept nogil:
-    channel.phase = LINGERING
+    fr_store8(&channel.phase, LINGERING)
     # close() with input still coming sends RST, which throws away what the kernel has yet to send.
     if not is_over(channel) and fr_shutdown_write(channel.fd) < 0:
         channel.notes |= BROKEN
@@ -330,7 +330,7 @@ cdef void retire(Wire wire, Channel* channel) noexcept nogil:
         fr_close(channel.fd)
     if channel.phase == GREETING:
         end_greeting(wire, channel)
-    channel.phase = RETIRED
+    fr_store8(&channel.phase, RETIRED)
     discard_output(wire, channel)
     heap_remove(&wire.reviews, &channel.place)
     if fr_load8(&channel.wishes) & WAKE_WAITERS:

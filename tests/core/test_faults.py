@@ -8,6 +8,7 @@ import sysconfig
 import threading
 import time
 import weakref
+from contextlib import suppress
 
 import pytest
 from support import frame, wait_until
@@ -187,17 +188,12 @@ def test_any_call_from_any_thread_or_callback_works_or_raises(make_server):
             except Exception as error:
                 surprises.append(error)
 
-    for register in (
-        server.on_connect,
-        server.on_message,
-        server.on_close,
-        server.on_stopping,
-        server.on_stop,
-    ):
-        register(meddle)
+    for role in ("on_connect", "on_message", "on_close", "on_stopping", "on_stop"):
+        getattr(server, role)(meddle)
     server.on_close(lambda conn, reason: closes.append(conn.id))
     for _ in range(20):
-        server.peer().send_in_background(frame(1) * 10)
+        with suppress(ConnectionResetError):  # it may be aborted before `connect` returns
+            server.peer().send_in_background(frame(1) * 10)
         wait_until(lambda: server.connections)
         meddle()
     server.finish()

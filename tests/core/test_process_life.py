@@ -180,7 +180,7 @@ def test_a_child_forked_in_a_handler_can_exit(launch):
                 sys.exit()
             conn.reply(message, b"%d" % os.wait()[1])
 
-        server.on_close(lambda conn, reason: print(reason, flush=True))
+        server.on_close(lambda conn, reason: os.write(1, f"{reason} ".encode()))
         server.run()
     """)
     with Peer(child.address) as first, Peer(child.address) as second:
@@ -189,7 +189,7 @@ def test_a_child_forked_in_a_handler_can_exit(launch):
             peer.expect(frame(2, b"0") + frame(1))
         child.terminate()
         assert first.read_to_eof() == second.read_to_eof() == b""
-    assert child.outcome() == (0, "shutdown\nshutdown\n", "")
+    assert child.outcome() == (0, "shutdown shutdown ", "")
 
 
 @posix_only
