@@ -51,6 +51,9 @@ class Limits:
     max_total_partial: int = GIB
     """Memory for all incomplete frames. Beyond it, the largest holders are closed as `overloaded`."""
 
+    max_backplane_queue: int = 256 * MIB
+    """Group messages that may wait for another process or for Redis. Beyond it, they are counted as lost."""
+
     write_timeout: float = 300.0
     """A peer that takes none of its backed-up output for this long is a `slow_consumer`."""
     frame_timeout: float = 300.0

@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
+from fastreactor.limits import Limits
+
 if TYPE_CHECKING:
     from fastreactor._core.group import Groups
 
@@ -15,7 +17,11 @@ class Backplane(Protocol):
     def lost(self) -> int:
         """How many messages could not be passed on."""
 
-    def start(self, groups: "Groups") -> None:
+    @property
+    def progress(self) -> int:
+        """Changes while what `is_finished` waits for is getting on, which keeps a stop patient."""
+
+    def start(self, groups: "Groups", limits: Limits) -> None:
         """Called before `on_start`. An exception keeps the server from starting."""
 
     def publish(self, name: "GroupName | None", body: bytes, id: Any, fields: dict[str, Any]) -> None:

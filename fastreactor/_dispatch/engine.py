@@ -86,7 +86,7 @@ class Engine:
         self._waiting_links: list[tuple[Link, Callable[[Dialer], Endpoint]]] = []
         self._is_accepting = False
         self._lanes = itertools.count()
-        self._forked = self._was_signalled = False
+        self._forked = self.was_signalled = False
 
     # Any thread.
 
@@ -185,7 +185,7 @@ class Engine:
         app._groups.hub = self.hub
         cleanup.callback(app._groups.disband)
         if (backplane := app.backplane) is not None:
-            backplane.start(app._groups)
+            backplane.start(app._groups, self.settings.limits)
             cleanup.callback(backplane.close)
             app._groups.backplane = self._backplane = backplane
         self._start_hooks_done = self._post_start_hooks(app)
@@ -266,7 +266,9 @@ class Engine:
 
     def _count_progress(self) -> tuple[int, ...]:
         unsettled = (runner.queue.count_unsettled() for runner in self.crew.runners)
-        return self.hub.count_progress(), *unsettled, *(wire.count_progress() for wire in self.hub.wires)
+        on_wires = (wire.count_progress() for wire in self.hub.wires)
+        elsewhere = self._backplane.progress if self._backplane else 0
+        return self.hub.count_progress(), *unsettled, *on_wires, elsewhere
 
     def _give_up(self) -> None:
         if self._home is not None:
@@ -308,8 +310,8 @@ class Engine:
             home.wake()
 
     def _on_signal(self) -> None:
-        if not self._was_signalled:
-            self._was_signalled = True
+        if not self.was_signalled:
+            self.was_signalled = True
             return self.request_stop()
         self.cut_short()
         if self.crew.runners[0].busy or (self._home is not None and self._home.is_in_task()):

@@ -5,10 +5,10 @@ import sys
 from collections.abc import Sequence
 
 import fastreactor
-from fastreactor.cli import bench, echo, run, send
+from fastreactor.cli import bench, doctor, echo, run, send
 from fastreactor.cli.options import CommandError, UsageError
 
-COMMANDS = {"run": run, "echo": echo, "send": send, "bench": bench}
+COMMANDS = {"run": run, "echo": echo, "send": send, "bench": bench, "doctor": doctor}
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -22,7 +22,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Return 0 on success, 1 on failure, 2 for a wrong command line and 130 after an interrupt."""
-    args = build_parser().parse_args(argv)
+    argv = sys.argv[1:] if argv is None else argv
+    args = build_parser().parse_args(argv, argparse.Namespace(argv=argv))
     try:
         COMMANDS[args.command].main(args)
     except KeyboardInterrupt:

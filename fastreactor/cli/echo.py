@@ -12,10 +12,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
+    run.serve(lambda: make_server(args), args)
+
+
+def make_server(args: argparse.Namespace) -> Server:
     server = Server(options.chosen_framing(args))
 
     @server.on_message
     def echo(conn: Connection, message: Message) -> None:
         conn.reply(message, message.body)
 
-    run.serve(server, args)
+    return server

@@ -2,8 +2,10 @@
 
 import argparse
 import logging
+import os
+from collections.abc import Callable, Sequence
 
-from fastreactor import Server
+from fastreactor import Server, Stats
 from fastreactor._core.reporting import describe
 from fastreactor.cli import options
 from fastreactor.cli.options import DEFAULT_HOST, DEFAULT_PORT, CommandError, UsageError
@@ -24,6 +26,15 @@ def add_serving_options(parser: argparse.ArgumentParser) -> None:
         help=f"port to listen on; 0 is any free one (default: {DEFAULT_PORT}, unless the server has its own)",
     )
     parser.add_argument(
+        "--workers", type=options.count, metavar="N", help="run N processes that share the ports and groups"
+    )
+    parser.add_argument(
+        "--backplane",
+        default=os.environ.get("FASTREACTOR_BACKPLANE"),
+        metavar="URL",
+        help="share groups with other machines through redis://... (default: $FASTREACTOR_BACKPLANE)",
+    )
+    parser.add_argument(
         "--metrics-port", type=options.port, metavar="PORT", help="serve Prometheus metrics here"
     )
     parser.add_argument(
@@ -35,7 +46,7 @@ def add_serving_options(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
-    serve(load_server(args.app), args)
+    serve(lambda: load_server(args.app), args)
 
 
 def load_server(target: str) -> Server:
@@ -45,16 +56,52 @@ def load_server(target: str) -> Server:
     return server
 
 
-def serve(server: Server, args: argparse.Namespace) -> None:
+def serve(make_server: Callable[[], Server], args: argparse.Namespace) -> None:
+    """With `--workers`, this process supervises, and each worker comes here with the same command line."""
+    from fastreactor.cluster.worker import Worker, worker_number
+
+    worker = Worker.of_this_process()
+    if args.workers and worker is None:
+        return supervise(args)
+    server = make_server()
+    set_up_logging(args, f" worker {worker_number()}" if worker else "")
+    add_listener(server, args)
+    add_backplane(server, args.backplane)
+    if worker is not None:
+        return worker.run(server)
+    start_metrics(server.stats, args)
+    server.on_start(lambda: announce(server.addresses))
+    server.run()
+
+
+def supervise(args: argparse.Namespace) -> None:
+    from fastreactor.cluster.supervisor import Supervisor, WorkerFailed
+
+    set_up_logging(args, " supervisor")
+    supervisor = Supervisor(args.argv, args.workers, announce)
+    start_metrics(supervisor.stats, args)
+    try:
+        supervisor.run()
+    except WorkerFailed as error:
+        raise (UsageError if error.status == 2 else CommandError)(error) from None
+
+
+def set_up_logging(args: argparse.Namespace, role: str) -> None:
     # This does nothing if the app has set up logging itself.
     logging.basicConfig(
-        level=args.log_level.upper(), format="%(asctime)s %(levelname)s %(name)s: %(message)s"
+        level=args.log_level.upper(), format=f"%(asctime)s %(levelname)s %(name)s{role}: %(message)s"
     )
-    add_listener(server, args)
-    if args.metrics_port is not None:
-        start_metrics(server, args.metrics_host, args.metrics_port)
-    server.on_start(lambda: announce(server))
-    server.run()
+
+
+def add_backplane(server: Server, url: str | None) -> None:
+    from fastreactor.cluster import RedisBackplane
+
+    try:
+        server.backplane = RedisBackplane(url) if url else server.backplane
+    except ModuleNotFoundError as error:
+        raise CommandError(error) from None
+    except ValueError as error:
+        raise UsageError(error) from None
 
 
 def add_listener(server: Server, args: argparse.Namespace) -> None:
@@ -66,18 +113,21 @@ def add_listener(server: Server, args: argparse.Namespace) -> None:
         )
 
 
-def start_metrics(server: Server, host: str, port: int) -> None:
+def start_metrics(stats: Callable[[], Stats], args: argparse.Namespace) -> None:
+    host, port = args.metrics_host, args.metrics_port
+    if port is None:
+        return
     try:
         from fastreactor.metrics import serve_metrics
     except ModuleNotFoundError as error:
         raise CommandError(error) from None
     try:
-        endpoint = serve_metrics(server.stats, port, host)
+        endpoint = serve_metrics(stats, port, host)
     except OSError as error:
         raise CommandError(f"cannot serve metrics on {describe((host, port))}: {error.strerror}") from None
     print(f"Metrics at http://{describe((host, endpoint.server_port))}/metrics", flush=True)
 
 
-def announce(server: Server) -> None:
-    for address in server.addresses:
+def announce(addresses: Sequence[object]) -> None:
+    for address in addresses:
         print("Listening on", describe(address), flush=True)
