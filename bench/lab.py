@@ -93,10 +93,21 @@ class Process:
         status = self._child.wait()
         raise Failure(self.last_words() or f"exit status {status}")
 
-    def run_round(self, seconds: float) -> list[float]:
+    def write_line(self, line: object) -> None:
         assert self._child.stdin
         with suppress(BrokenPipeError):  # read_line says why
-            self._child.stdin.write(f"{seconds}\n".encode())
+            self._child.stdin.write(f"{line}\n".encode())
+
+    def stop(self, timeout: float) -> int:
+        """Send SIGTERM, and return the exit status."""
+        self._child.terminate()
+        try:
+            return self._child.wait(timeout)
+        except subprocess.TimeoutExpired:
+            raise Failure(f"did not stop within {timeout:.0f} s") from None
+
+    def run_round(self, seconds: float) -> list[float]:
+        self.write_line(seconds)
         return [float(word) for word in self.read_line(seconds + PATIENCE).split()]
 
     def wait_for_port(self, port: int) -> None:
