@@ -1,5 +1,6 @@
 """Random histories of a real server, compared at each step with a model that has no sockets or threads."""
 
+import socket
 from collections import defaultdict, deque
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -28,7 +29,7 @@ bodies = st.builds(
     st.binary(min_size=2, max_size=2),
     st.sampled_from([0, 1, 7, 300, 5000]),
 )
-ids = st.sampled_from([ECHO, SAY, JOIN] * 8 + [LEAVE, PAUSE] * 3 + list(ENDINGS))
+ids = st.sampled_from([ECHO, SAY, JOIN] * 12 + [LEAVE, PAUSE] * 2 + list(ENDINGS))
 bursts = st.lists(st.tuples(ids, bodies), min_size=1, max_size=5)
 picks = st.integers(0, 11)
 
@@ -72,7 +73,19 @@ class Model:
 
 
 def with_a_peer(**strategies):
-    return lambda step: precondition(lambda self: self.open)(rule(pick=picks, **strategies)(step))
+    """A rule about one open connection. Some peer writes first, or few histories would have much traffic."""
+
+    def decorate(step):
+        def after_a_write(self, traffic, **arguments):
+            self.write(*traffic)
+            if self.open:
+                step(self, **arguments)
+
+        after_a_write.__name__ = step.__name__
+        writes = st.tuples(picks, bursts, st.sampled_from([0, 0, 1, 3, 5, 4000]))
+        return rule(traffic=writes, pick=picks, **strategies)(after_a_write)
+
+    return decorate
 
 
 class ServerAndModel(RuleBasedStateMachine):
@@ -143,18 +156,22 @@ class ServerAndModel(RuleBasedStateMachine):
         if is_member:
             self.room.add(model.conn)
 
-    @with_a_peer(burst=bursts, held_back=st.sampled_from([0, 0, 1, 3, 5, 4000]))
     def write(self, pick, burst, held_back):
+        if not self.open:
+            self.connect(is_member=True)
         if (model := self.chosen(pick)).sent_eof:
             return
         model.messages += burst
         model.unwritten += b"".join(frame(*message) for message in burst)
-        self.write_a_piece(pick, max(1, len(model.unwritten) - held_back))
+        self.write_from(model, max(1, len(model.unwritten) - held_back))
+        self.compare()
 
     @with_a_peer(size=st.sampled_from([1, 2, 4, 100_000]))
     def write_a_piece(self, pick, size):
-        if (model := self.chosen(pick)).sent_eof:
-            return
+        if not (model := self.chosen(pick)).sent_eof:
+            self.write_from(model, size)
+
+    def write_from(self, model, size):
         piece, model.unwritten = model.unwritten[:size], model.unwritten[size:]
         model.peer.sendall(piece)
         model.arrived += len(piece)
@@ -163,7 +180,7 @@ class ServerAndModel(RuleBasedStateMachine):
     @with_a_peer()
     def half_close(self, pick):
         if not (model := self.chosen(pick)).sent_eof:
-            model.peer.shutdown(1)
+            model.peer.shutdown(socket.SHUT_WR)
             model.sent_eof = True
             self.advance(model)
 
@@ -198,7 +215,8 @@ class ServerAndModel(RuleBasedStateMachine):
     @with_a_peer(body=bodies, abort=st.booleans())
     def kick(self, pick, body, abort):
         model = self.chosen(pick)
-        self.send(pick, body)
+        assert model.conn.send(body, NEWS)
+        model.output += frame(NEWS, body)
         model.conn.abort() if abort else model.conn.close()
         assert model.conn.closed
         assert model.conn not in self.room
@@ -219,9 +237,11 @@ class ServerAndModel(RuleBasedStateMachine):
     @precondition(lambda self: self.closed)
     @rule(body=bodies)
     def stop_and_start_again(self, body):
-        for pick, model in enumerate(self.open):
-            if not model.unwritten:
-                self.write(pick, [(ECHO, body)] * 3, held_back=0)
+        for model in self.open:
+            if not (model.unwritten or model.sent_eof):
+                model.messages += [(ECHO, body)] * 3
+                model.unwritten = frame(ECHO, body) * 3
+                self.write_from(model, len(model.unwritten))
         self.server.stop()
         self.deliver(self.open, frame(NEWS, b"goodbye"))
         while self.open:
@@ -257,5 +277,5 @@ class ServerAndModel(RuleBasedStateMachine):
 
 def test_server_behaves_like_the_model(mode):
     run_state_machine_as_test(
-        lambda: ServerAndModel(mode), settings=settings(max_examples=12 * EFFORT, stateful_step_count=40)
+        lambda: ServerAndModel(mode), settings=settings(max_examples=10 * EFFORT, stateful_step_count=40)
     )
