@@ -56,7 +56,7 @@ def finalizers(step):
     thresholds = gc.get_threshold()
     gc.freeze()  # or else a free-threaded build would search the whole heap each time
     gc.callbacks.append(litter)
-    gc.set_threshold(1, 0)  # without the 0, a free-threaded build waits for the heap to grow
+    gc.set_threshold(1)
     try:
         yield
     finally:

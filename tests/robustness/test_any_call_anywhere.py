@@ -218,7 +218,7 @@ def test_interrupting_a_busy_server(server, misuse, interruption, round):
             (conn,) = wait_until(lambda: server.connections)
             current[0], finished = stepper(misuse.steps(*parts_of(server, conn, misuse)))
             with traffic(peer):
-                wait_until(lambda: [set() for _ in range(50)] and finished)  # to provoke collections
+                wait_until(lambda: gc.collect(0) >= 0 and finished)  # an idle heap has no collections
             return server.reason(conn)
         finally:
             server.stop()
@@ -239,6 +239,7 @@ def test_interrupting_calls_on_the_same_object(misuse, interruption, round):
         with interruption(step):
             while not finished:
                 misuse.everything(subject)
+                gc.collect(0)
 
 
 @needs_signals
