@@ -24,7 +24,7 @@ SPARE_DESCRIPTORS = 100
 # The kernel spreads connections by a hash, so workers are not filled to the brim.
 FILL = 0.85
 SETTLE_SECONDS = 1.0
-BOTH_ENDS_BYTES = 8192
+BOTH_ENDS_BYTES = 9000
 # The same allowance as the scaling suite's.
 FLAT = 1.5
 STEPS = ("connect", "echo", "broadcast", "stop")
@@ -67,13 +67,18 @@ def cpu_share(server: Process, seconds: float) -> float:
     return (server.cpu_seconds() - before) / seconds
 
 
+def cpu_seconds(server: Process) -> float:
+    """A process that has ended takes its clock with it, and is counted among the children instead."""
+    ended = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return server.cpu_seconds() + ended.ru_utime + ended.ru_stime
+
+
 @contextmanager
 def timed(run: Run, step: str, server: Process) -> Iterator[None]:
-    began, cpu = time.monotonic(), server.cpu_seconds()
+    began, cpu = time.monotonic(), cpu_seconds(server)
     yield
     run.seconds[step] = time.monotonic() - began
-    if step != "stop":  # by then the processes' clocks are gone
-        run.server_cpu[step] = server.cpu_seconds() - cpu
+    run.server_cpu[step] = cpu_seconds(server) - cpu
     say(f"  {step}: {run.right[step]:,} in {run.seconds[step]:.1f} s")
 
 
@@ -120,12 +125,16 @@ def measure(lab: Lab, run: Run, idle_seconds: float, deadline: float) -> Run:
             for client in reversed(clients):
                 client.write_line("shout" if client is clients[0] else "hear")
             run.right["broadcast"] = collect(clients, deadline)
+        if logged := server.last_words():
+            say(f"  the server logged: {logged}")
         with timed(run, "stop", server):
             for client in clients:
                 client.write_line("leave")
             status = server.stop(max(0, deadline - time.monotonic()))
             run.right["stop"] = collect(clients, deadline)
-        run.complaints = server.last_words() or (f"exit status {status}" if status else "")
+        run.complaints = server.last_words().removeprefix(logged) or (
+            f"exit status {status}" if status else ""
+        )
     return run
 
 
@@ -135,21 +144,24 @@ def plan(connections: int, workers: int | None) -> Run:
     return Run(connections, max(fewest, workers or 1), max(math.ceil(connections / min(room, 20_000)), 1))
 
 
-def judge(run: Run, small: Run) -> Iterator[tuple[str, str, str, bool]]:
+def judge(run: Run, small: Run, single: Run) -> Iterator[tuple[str, str, str, bool]]:
     """Each target's name, figure and bound, and whether it is met."""
     yield "memory per connection", f"{run.bytes_each:.0f} bytes", "320 bytes", run.bytes_each <= 320
     yield "idle CPU, with idle_timeout", f"{run.idle_share:.2%} of a core", "5%", run.idle_share < 0.05
     for step, bound in ("broadcast", 30), ("stop", 60):
         yield f"{step} time", f"{run.seconds[step]:.1f} s", f"{bound} s", run.seconds[step] <= bound
-    costs = {"memory, bytes": (small.bytes_each, run.bytes_each)} | {
-        f"{step} CPU, µs": (small.microseconds_each(step), run.microseconds_each(step)) for step in STEPS[:3]
-    }
-    for name, (few, many) in costs.items():
-        figure = f"{few:.1f} at {small.connections:,}; {many:.1f} at {run.connections:,}"
-        yield f"flat cost per connection: {name}", figure, f"{FLAT}x", many <= few * FLAT
+    figure = (
+        f"{single.bytes_each:.0f} bytes in one process at {single.connections:,}; {run.bytes_each:.0f} here"
+    )
+    yield "flat memory per connection", figure, f"{FLAT}x", run.bytes_each <= single.bytes_each * FLAT
+    # Switching between processes costs CPU too, so the judged comparison changes only the connections.
+    for step in STEPS[:3]:
+        alone, few, many = (each.microseconds_each(step) for each in (single, small, run))
+        figure = f"{few:.1f} µs at {small.connections:,} ({alone:.1f} in one process); {many:.1f} here"
+        yield f"flat CPU per connection: {step}", figure, f"{FLAT}x", many <= few * FLAT
 
 
-def report(run: Run, small: Run) -> bool:
+def report(run: Run, small: Run, single: Run) -> bool:
     """Prints the result. Returns whether every target is met."""
     processes = f"{run.workers} worker processes and a supervisor" if run.workers > 1 else "one process"
     print(f"{run.connections:,} connections, held by {processes}, from {run.clients} client processes.\n")
@@ -158,11 +170,14 @@ def report(run: Run, small: Run) -> bool:
         for step in STEPS
     ]
     rows.append(("stop is graceful", run.complaints or "exit 0, nothing logged", "yes", not run.complaints))
-    rows += judge(run, small)
+    rows += judge(run, small, single)
     print("| Target | Measured | Bound | |\n|---|---|---|---|")
     for name, figure, bound, is_met in rows:
         print(f"| {name} | {figure} | {bound} | {'met' if is_met else 'MISSED'} |")
     print("\nSeconds to " + ", ".join(f"{step} {taken:.1f}" for step, taken in run.seconds.items()) + ".")
+    print(
+        f"The stop took {run.microseconds_each('stop'):.1f} µs of CPU per connection, its goodbye included."
+    )
     print(
         f"The server's resident memory is {run.full_bytes / MIB:,.0f} MiB in all, and was "
         f"{run.empty_bytes / MIB:,.0f} MiB with no connections (shared pages count in each process). "
@@ -204,16 +219,21 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     deadline = time.monotonic() + args.time_limit
     with open_lab() as lab:
-        small = measure(lab, plan(min(BASELINE, args.connections), None), SETTLE_SECONDS, deadline)
-        run = measure(lab, plan(args.connections, args.workers), args.idle, deadline)
+        # A first process compiles the bytecode, and the garbage from that would count as idle size.
+        measure(lab, plan(1, 2), 0.01, deadline)
+        run, few = plan(args.connections, args.workers), min(BASELINE, args.connections)
+        single = measure(lab, plan(few, 1), 0.01, deadline)
+        small = measure(lab, plan(few, run.workers), 0.01, deadline) if run.workers > 1 else single
+        measure(lab, run, args.idle, deadline)
+    runs = single, small, run
     args.output.mkdir(parents=True, exist_ok=True)
-    (args.output / "million.json").write_text(json.dumps([asdict(small), asdict(run)], indent=1))
-    all_met = report(run, small)
+    (args.output / "million.json").write_text(json.dumps(list(map(asdict, runs)), indent=1))
+    all_met = report(run, small, single)
     if not args.no_accept_close:
         print(flush=True)
         race = [sys.executable, "-m", "bench", "accept-close", "--check", "--output", str(args.output)]
         all_met &= subprocess.run(race, check=False).returncode == 0
-    return int(not (is_faultless(small) and is_faultless(run) and (all_met or not args.check)))
+    return int(not (all(map(is_faultless, runs)) and (all_met or not args.check)))
 
 
 if __name__ == "__main__":

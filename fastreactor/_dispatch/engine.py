@@ -236,6 +236,7 @@ class Engine:
             self._backplane.begin_finishing()
             yield from wait(self._backplane.is_finished, "group messages from other processes")
         groups.disband()
+        groups.backplane = self._backplane  # farewells from on_close still matter to processes that go on
         yield from self._on_loops(self.crew.loops, partial(Loop.close_all, at_once=False))
         yield from wait(lambda: not hub.count_sockets(), "peers to take their output")
         yield from self._on_loops(self.crew.loops, partial(Loop.close_all, at_once=True))

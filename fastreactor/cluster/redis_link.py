@@ -2,6 +2,7 @@
 
 import re
 import struct
+from collections.abc import Callable
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -67,7 +68,7 @@ class RedisLink:
             options = self._parse(url)
             self.prefix = f"{options.pop('prefix', 'fastreactor')}:{options.get('db', 0)}:".encode()
             # Bare connections, since the client's own reconnecting would hide that anything was missed.
-            self.connection = redis.ConnectionPool(**options).make_connection
+            self.connection: Callable[[], Any] = redis.ConnectionPool(**options).make_connection
             self.connection()
         except (TypeError, ValueError, redis.RedisError):
             # The cause would quote the URL, or whichever piece of a password was taken for a port.
@@ -89,9 +90,8 @@ class RedisLink:
         if parts.scheme != "unix" and "@" in url and "@" not in parts.netloc:
             raise ValueError  # an unescaped / ? or # has cut the password in two
         defaults = {"socket_timeout": SOCKET_SECONDS, "socket_connect_timeout": SOCKET_SECONDS}
-        return (
-            defaults | parse_url(url) | {"protocol": 2, "decode_responses": False, "health_check_interval": 0}
-        )
+        given: dict[str, Any] = parse_url(url)  # type: ignore[no-untyped-call]
+        return defaults | given | {"protocol": 2, "decode_responses": False, "health_check_interval": 0}
 
     def channel(self, flat_name: object) -> bytes:
         return self.prefix + to_json(flat_name).encode()

@@ -68,7 +68,7 @@ class Worker:
         self._started = threading.Event()
         self._questions: dict[int, SimpleQueue[Stats]] = {}
         self._question_numbers = itertools.count(1)
-        self._has_finished = self._is_released = False
+        self._has_finished = self._is_released = self._all_are_stopping = False
 
     @classmethod
     def of_this_process(cls) -> "Worker | None":
@@ -138,7 +138,7 @@ class Worker:
     def publish(self, name: "GroupName | None", body: bytes, id: Any, fields: dict[str, Any]) -> None:
         if self._redis:
             self._redis.publish(name, body, id, fields)
-        else:
+        elif not (self._is_released and self._all_are_stopping):  # else no group anywhere has members left
             self._outbox.put(name, body, id, fields)
 
     def occupancy_changed(self, name: GroupName) -> None:
@@ -182,7 +182,7 @@ class Worker:
             self._obey(note)
         if self._started.is_set():
             logger.warning("worker %d is stopping, as its supervisor is gone", worker_number())
-            self._is_released = True
+            self._is_released = self._all_are_stopping = True
             self._server.stop()
             time.sleep(ORPHAN_SECONDS)
         os._exit(1)
@@ -199,6 +199,7 @@ class Worker:
             case Note.STATS if answer := self._questions.get(note["number"]):
                 answer.put(unpack_stats(note.body))
             case Note.STOP:
+                self._all_are_stopping = True
                 self._server.stop()
             case Note.HURRY:
                 self._server._engine.cut_short()

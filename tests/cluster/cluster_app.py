@@ -74,6 +74,10 @@ def build(**options):
         print("blocking", flush=True)
         time.sleep(float(message.body))
 
+    @server.on_close
+    def left(conn, reason):
+        server.group("departures").send(reason.encode(), id=Ask.SAY)
+
     server.on(Ask.CRASH)(lambda conn, message: os._exit(3))
     server.on(Ask.STOP)(lambda conn, message: server.stop())
     return server

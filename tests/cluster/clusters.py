@@ -99,7 +99,9 @@ class Cluster(ExitStack):
 
         def find():
             # Several at once, since of workers that share a socket the same one tends to wake first.
-            for member in [self.members.enter_context(Member(address or self.address)) for _ in range(self.workers)]:
+            for member in [
+                self.members.enter_context(Member(address or self.address)) for _ in range(self.workers)
+            ]:
                 with suppress(ConnectionError):
                     member.worker, member.pid = map(int, member.ask(Ask.WHO).split())
                     found.setdefault(member.worker, member)

@@ -195,6 +195,14 @@ def test_workers_on_redis_deliver_goodbyes_to_each_other_and_to_other_nodes(node
         assert cluster.wait() == 0
 
 
+def test_farewells_from_on_close_reach_the_nodes_that_go_on(node):
+    leaver, member = node(), node()
+    assert leaver.ask(Ask.WHO)
+    member.ask(Ask.JOIN, b"departures")
+    leaver.server.stop()
+    member.hear(b"shutdown")
+
+
 def test_wrong_password_keeps_the_server_from_starting_and_is_not_shown(node, redis):
     with pytest.raises(ConnectionError, match=r"cannot use Redis at 127\.0\.0\.1") as failure:
         node(url=redis.url.replace(Redis.PASSWORD, "mistyped"))

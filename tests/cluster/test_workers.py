@@ -192,9 +192,12 @@ def test_second_signal_ends_a_worker_that_is_stuck():
 def test_signal_to_one_worker_replaces_only_that_one():
     with Cluster("--port=0") as cluster:
         stays, leaves = cluster.one_on_each(b"room")
+        wait_until(lambda: stays.totals()["connections"] == 2)
+        stays.ask(Ask.JOIN, b"departures")
         os.kill(leaves.pid, signal.SIGTERM)
         assert goodbyes(leaves) == goodbyes_from(1)
-        stays.expect(*goodbyes_from(1))
+        wait_until(lambda: stays.read_frame() == (Ask.BYE, b"1"))
+        stays.hear(b"shutdown")
         cluster.printed("exited with status 0; replacing it")
         assert cluster.one_on_each()[0].pid == stays.pid
 
