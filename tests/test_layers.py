@@ -6,8 +6,8 @@ from source_imports import PACKAGE, imported_names, module_name
 
 # The package's other top-level modules, and the names that it exports.
 ASSEMBLY = "assembly"
-LAYERS = ["base", "framing", "_poll", "_core", "_dispatch", ASSEMBLY, "cluster", "cli"]
-BASE = ["_cpython", "errors", "limits", "stats"]
+LAYERS = ["base", "stats", "framing", "_poll", "_core", "_dispatch", ASSEMBLY, "cluster", "cli"]
+BASE = ["_cpython", "errors", "limits"]
 PLACED = dict.fromkeys(BASE, "base") | {"client": ASSEMBLY, "__main__": "cli"}
 SOURCES = [path for path in sorted(PACKAGE.rglob("*")) if path.suffix in (".py", ".pyi", ".pyx", ".pxd")]
 
