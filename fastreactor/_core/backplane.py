@@ -1,5 +1,6 @@
 """What the engine asks of something that carries group messages between processes."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from fastreactor.limits import Limits
@@ -8,6 +9,7 @@ if TYPE_CHECKING:
     from fastreactor._core.group import Groups
 
 GroupName: TypeAlias = "str | int | bytes | tuple[GroupName, ...]"
+OnLoop: TypeAlias = Callable[[Callable[[], None]], None]
 
 
 class Backplane(Protocol):
@@ -21,8 +23,11 @@ class Backplane(Protocol):
     def progress(self) -> int:
         """Changes while what `is_finished` waits for is getting on, which keeps a stop patient."""
 
-    def start(self, groups: "Groups", limits: Limits) -> None:
-        """Called before `on_start`. An exception keeps the server from starting."""
+    def start(self, groups: "Groups", limits: Limits, on_loop: OnLoop | None) -> None:
+        """Called before `on_start`. An exception keeps the server from starting.
+
+        `on_loop(f)` has the loop call `f`. It is given where one loop serves all and runs Python anyway.
+        """
 
     def publish(self, name: "GroupName | None", body: bytes, id: Any, fields: dict[str, Any]) -> None:
         """Any thread, a loop's included, so it must not block."""

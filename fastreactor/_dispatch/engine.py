@@ -185,7 +185,9 @@ class Engine:
         app._groups.hub = self.hub
         cleanup.callback(app._groups.disband)
         if (backplane := app.backplane) is not None:
-            backplane.start(app._groups, self.settings.limits)
+            is_one_thread = self.settings.dispatch == "inline" and self.settings.threads == 1
+            on_loop = self.crew.loops[0].submit if is_one_thread else None
+            backplane.start(app._groups, self.settings.limits, on_loop)
             cleanup.callback(backplane.close)
             app._groups.backplane = self._backplane = backplane
         self._start_hooks_done = self._post_start_hooks(app)

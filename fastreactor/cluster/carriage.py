@@ -2,9 +2,11 @@
 
 import logging
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from fastreactor._core.backplane import OnLoop
 from fastreactor._core.group import Groups
 from fastreactor._core.reporting import RateLimitedLog, escape
 from fastreactor.cluster.batches import GroupMessage, flatten, flatten_name, unpack
@@ -75,14 +77,51 @@ class Outbox:
                 batch, size = [], 0
 
 
-def deliver(batch: bytes, groups: Groups, losses: Losses) -> None:
-    """A message that cannot be delivered takes no other with it."""
-    try:
-        messages = unpack(batch)
-    except ValueError as error:
-        return losses.add(1, "something unreadable arrived", error)
-    for name, id, fields, body in messages:
-        try:
-            groups.deliver(name, body, id, fields)
-        except Exception as error:  # a framer written in Python may raise anything
-            losses.add(1, "a member's framing refused what another process sent", error)
+class Inbox:
+    """Batches that have arrived, for one reading thread.
+
+    The loop delivers them if it can, so that they share one write to each member with the rest of its turn.
+    """
+
+    def __init__(self, groups: Groups, losses: Losses, on_loop: OnLoop | None) -> None:
+        self._groups = groups
+        self._losses = losses
+        self._on_loop = on_loop
+        self._batches: deque[bytes] = deque()
+        self._size = 0  # put since the queue was last empty
+        self._delivering = threading.Lock()
+
+    def put(self, batch: bytes) -> None:
+        self._size = len(batch) + (self._size if self._batches else 0)
+        self._batches.append(batch)
+        if self._on_loop is None or self._size > BATCH_BYTES:
+            self.drain()  # which holds back further reading, and so bounds the queue
+        else:
+            self._on_loop(self._drain_on_loop)
+
+    def drain(self) -> None:
+        """All that was put has been delivered when this returns."""
+        with self._delivering:
+            self._deliver_waiting()
+
+    def _drain_on_loop(self) -> None:
+        # If the reader has the lock, it will leave nothing behind.
+        if self._delivering.acquire(blocking=False):
+            try:
+                self._deliver_waiting()
+            finally:
+                self._delivering.release()
+
+    def _deliver_waiting(self) -> None:
+        """A message that cannot be delivered takes no other with it."""
+        for _ in range(len(self._batches)):
+            try:
+                messages = unpack(self._batches.popleft())
+            except ValueError as error:
+                self._losses.add(1, "something unreadable arrived", error)
+                continue
+            for name, id, fields, body in messages:
+                try:
+                    self._groups.deliver(name, body, id, fields)
+                except Exception as error:  # a framer written in Python may raise anything
+                    self._losses.add(1, "a member's framing refused what another process sent", error)

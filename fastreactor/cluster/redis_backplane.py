@@ -3,10 +3,10 @@
 import threading
 from typing import Any
 
-from fastreactor._core.backplane import GroupName
+from fastreactor._core.backplane import GroupName, OnLoop
 from fastreactor._core.group import Groups
 from fastreactor._core.reporting import logger
-from fastreactor.cluster.carriage import Losses
+from fastreactor.cluster.carriage import Inbox, Losses
 from fastreactor.cluster.redis_link import RedisLink
 from fastreactor.cluster.redis_publisher import Publisher
 from fastreactor.cluster.redis_subscriber import Subscriber
@@ -34,12 +34,13 @@ class RedisBackplane:
     def progress(self) -> int:
         return self._publisher.published
 
-    def start(self, groups: Groups, limits: Limits) -> None:
+    def start(self, groups: Groups, limits: Limits, on_loop: OnLoop | None) -> None:
         if self._threads:
             raise RuntimeError("this RedisBackplane already carries another server's groups")
         self._losses = Losses()
         self._publisher = Publisher(self._link, limits.max_backplane_queue, self._losses)
-        self._subscriber = Subscriber(self._link, self._publisher, groups, self._losses)
+        self._inbox = Inbox(groups, self._losses, on_loop)
+        self._subscriber = Subscriber(self._link, self._publisher, groups, self._inbox, self._losses)
         self._caught_up: threading.Event | None = None
         try:
             self._publisher.check()

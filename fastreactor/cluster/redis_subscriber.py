@@ -14,7 +14,7 @@ from fastreactor._core.backplane import GroupName
 from fastreactor._core.group import Groups
 from fastreactor._core.reporting import logger
 from fastreactor.cluster.batches import flatten_name
-from fastreactor.cluster.carriage import Losses, deliver
+from fastreactor.cluster.carriage import Inbox, Losses
 from fastreactor.cluster.redis_link import KEPT_MS, RETRY_SECONDS, Parcel, RedisLink, ask, open_parcel
 from fastreactor.cluster.redis_publisher import Publisher
 
@@ -35,11 +35,14 @@ class Subscription:
 
 
 class Subscriber:
-    def __init__(self, link: RedisLink, publisher: Publisher, groups: Groups, losses: Losses) -> None:
+    def __init__(
+        self, link: RedisLink, publisher: Publisher, groups: Groups, inbox: Inbox, losses: Losses
+    ) -> None:
         self.is_down = False
         self._link = link
         self._publisher = publisher
         self._groups = groups
+        self._inbox = inbox
         self._losses = losses
         self._live = link.connection()
         self._asking = link.connection()  # a subscribed connection takes no other commands
@@ -133,6 +136,7 @@ class Subscriber:
         # A later parcel could overtake one for a group that has been joined since.
         self._deliver_held(math.inf if waiters else next_join + self._clock_offset)
         for waiter in waiters:
+            self._inbox.drain()
             waiter.set()
 
     def _ask_the_time(self) -> Any:
@@ -201,7 +205,7 @@ class Subscriber:
         self._losses.add(max(gap, 0), "they were published during an outage, and never arrived")
         remember(subscription.expected, parcel.sender, parcel.first + parcel.size)
         remember(self._last_serials, parcel.sender, parcel.serial)
-        deliver(parcel.batch, self._groups, self._losses)
+        self._inbox.put(parcel.batch)
 
 
 def now_us() -> int:

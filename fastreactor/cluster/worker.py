@@ -12,13 +12,13 @@ from dataclasses import asdict
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from fastreactor._core.backplane import GroupName
+from fastreactor._core.backplane import GroupName, OnLoop
 from fastreactor._core.group import Groups
 from fastreactor._core.reporting import logger
 from fastreactor._dispatch.listening import raise_descriptor_limit
 from fastreactor.cluster import ports
 from fastreactor.cluster.batches import pack
-from fastreactor.cluster.carriage import Losses, Outbox, deliver
+from fastreactor.cluster.carriage import Inbox, Losses, Outbox
 from fastreactor.cluster.channel import (
     NOTES,
     WORKER_VARIABLE,
@@ -53,7 +53,7 @@ class Worker:
 
     _server: Server
     _outbox: Outbox
-    _groups: Groups
+    _inbox: Inbox
 
     def __init__(self, channel: socket.socket) -> None:
         self._heard = 0
@@ -128,11 +128,11 @@ class Worker:
     def progress(self) -> int:
         return self._heard + (self._redis.progress if self._redis else 0)
 
-    def start(self, groups: Groups, limits: Limits) -> None:
+    def start(self, groups: Groups, limits: Limits, on_loop: OnLoop | None) -> None:
         self._listening.close()  # the engine has copies, and the ports must close when it closes those
-        self._groups = groups
+        self._inbox = Inbox(groups, self._losses, on_loop)
         if self._redis:
-            self._redis.start(groups, limits)
+            self._redis.start(groups, limits, on_loop)
         self._started.set()
 
     def publish(self, name: "GroupName | None", body: bytes, id: Any, fields: dict[str, Any]) -> None:
@@ -193,7 +193,7 @@ class Worker:
                 self._grants.put(json.loads(note.body))
                 self._started.wait()  # until there are groups to deliver to
             case Note.BATCH:
-                deliver(note.body, self._groups, self._losses)
+                self._inbox.put(note.body)
             case Note.ASK_STATS:
                 self._say(Note.STATS, pack_stats(self._server.stats()), note["number"])
             case Note.STATS if answer := self._questions.get(note["number"]):
@@ -206,4 +206,5 @@ class Worker:
             case Note.PROGRESS:
                 self._heard += 1
             case Note.RELEASE:
+                self._inbox.drain()
                 self._is_released = True
