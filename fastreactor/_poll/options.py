@@ -27,7 +27,9 @@ def configure_tcp(sock: socket.socket, keepalive_seconds: float) -> None:
     idle = min(math.ceil(keepalive_seconds), LONGEST_KEEPALIVE)
     interval = math.ceil(idle / KEEPALIVE_PROBES)
     if sys.platform == "win32":
-        sock.ioctl(socket.SIO_KEEPALIVE_VALS, (True, idle * 1000, interval * 1000))
+        # asyncio lends out its sockets without `ioctl`.
+        with sock.dup() as twin:
+            twin.ioctl(socket.SIO_KEEPALIVE_VALS, (True, idle * 1000, interval * 1000))
     else:
         if sys.platform == "darwin":
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPALIVE, idle)

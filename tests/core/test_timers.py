@@ -10,7 +10,7 @@ from support import PATIENCE, frame, wait_until
 
 def test_timers_fire_in_order_and_never_early(make_server):
     server, fired = make_server().start(), []
-    began = time.monotonic()
+    began = time.perf_counter()
 
     def set_timers():
         server.call_later(0.005, fired.append, "cancelled").cancel()
@@ -19,7 +19,7 @@ def test_timers_fire_in_order_and_never_early(make_server):
         server.call_later(-1, fired.append, "overdue")
         for n in range(20):
             server.call_later(0.01, fired.append, n)
-        server.call_later(0.02, lambda: fired.append(time.monotonic() - began))
+        server.call_later(0.02, lambda: fired.append(time.perf_counter() - began))
 
     for never in (1e300, float("inf")):
         server.call_later(never, fired.append, "never")
