@@ -83,6 +83,16 @@ static inline void fr_lock(fr_mutex *m) { pthread_mutex_lock(m); }
 static inline void fr_unlock(fr_mutex *m) { pthread_mutex_unlock(m); }
 #endif
 
+#if defined(CYTHON_TRACE_NOGIL) && CYTHON_TRACE_NOGIL
+/* Line tracing takes the GIL while a mutex is held, so whoever waits for the mutex must not keep the GIL. */
+static inline void fr_lock_without_gil(fr_mutex *m) {
+    PyThreadState *thread = PyGILState_Check() ? PyEval_SaveThread() : NULL;
+    fr_lock(m);
+    if (thread) PyEval_RestoreThread(thread);
+}
+#define fr_lock fr_lock_without_gil
+#endif
+
 /* ---- Time, threads and the heap ---- */
 
 /* A time-out as poll takes it: rounded up, and -1 for "for ever". */

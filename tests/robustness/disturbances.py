@@ -5,10 +5,15 @@ import itertools
 import signal
 import socket
 import sys
+import sysconfig
 import threading
+import time
 from contextlib import contextmanager, suppress
 
 from support import frame
+
+# A free-threaded build walks its whole heap in each collection, so there cannot be as many.
+STEPS_AT_ONCE = 50 if sysconfig.get_config_var("Py_GIL_DISABLED") else 10
 
 
 @contextmanager
@@ -42,6 +47,8 @@ def eager_thread_switching():
 
 @contextmanager
 def finalizers(step):
+    """Calls `step` in every collection. Yields a way to provoke one, since an idle heap has none."""
+
     class Garbage:
         def __init__(self):
             self.itself = self
@@ -54,11 +61,11 @@ def finalizers(step):
             Garbage()
 
     thresholds = gc.get_threshold()
-    gc.freeze()  # or else a free-threaded build would search the whole heap each time
+    gc.freeze()  # to keep collections short
     gc.callbacks.append(litter)
     gc.set_threshold(1)
     try:
-        yield
+        yield lambda: (time.sleep(0.0001), gc.collect(0))
     finally:
         gc.set_threshold(*thresholds)
         gc.callbacks.remove(litter)
@@ -67,6 +74,8 @@ def finalizers(step):
 
 @contextmanager
 def signals(step):
+    """Calls `step` in a signal handler, again and again. Yields a way to wait for the next few."""
+
     def send():
         while not over.wait(0.0001):
             signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
@@ -75,7 +84,7 @@ def signals(step):
     previous = signal.signal(signal.SIGUSR1, lambda *_: step())
     sender.start()
     try:
-        yield
+        yield lambda: time.sleep(0.001)
     finally:
         over.set()
         sender.join()
@@ -88,7 +97,7 @@ def stepper(steps):
 
     def step():
         if busy.acquire(blocking=False):
-            if not list(itertools.islice(steps, 10)):
+            if not list(itertools.islice(steps, STEPS_AT_ONCE)):
                 finished.append(True)
             busy.release()
 

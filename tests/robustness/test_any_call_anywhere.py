@@ -218,13 +218,14 @@ def test_interrupting_a_busy_server(server, misuse, interruption, round):
             (conn,) = wait_until(lambda: server.connections)
             current[0], finished = stepper(misuse.steps(*parts_of(server, conn, misuse)))
             with traffic(peer):
-                wait_until(lambda: gc.collect(0) >= 0 and finished)  # an idle heap has no collections
+                while not finished:
+                    provoke()
             return server.reason(conn)
         finally:
             server.stop()
 
     current, driving = [nothing], []
-    with ThreadPoolExecutor(1) as pool, interruption(lambda: current[0]()):
+    with ThreadPoolExecutor(1) as pool, interruption(lambda: current[0]()) as provoke:
         server.listen(0)
         server.on_start(lambda: driving or driving.append(pool.submit(drive)))
         server.run()
@@ -236,10 +237,10 @@ def test_interrupting_a_busy_server(server, misuse, interruption, round):
 def test_interrupting_calls_on_the_same_object(misuse, interruption, round):
     for subject in loose_objects(misuse)[-6:]:
         step, finished = stepper(misuse.steps(subject))
-        with interruption(step):
+        with interruption(step) as provoke:
             while not finished:
                 misuse.everything(subject)
-                gc.collect(0)
+                provoke()
 
 
 @needs_signals
