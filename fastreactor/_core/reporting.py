@@ -5,6 +5,7 @@ import logging
 import os
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -45,6 +46,19 @@ def name_of(callback: object) -> str:
 
 def escape(text: object) -> str:
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text))
+
+
+def escape_traceback(record: logging.LogRecord) -> bool:
+    """An exception's text may quote a peer. Formatters use `exc_text` where it is set."""
+    if record.exc_info and record.exc_info[1] is not None:
+        # Each part is one frame or one message, and only frames and nested parts are indented.
+        parts = traceback.format_exception(record.exc_info[1])
+        lines = (part.splitlines() if part.startswith(" ") else [part.strip("\n")] for part in parts)
+        record.exc_text = "\n".join(escape(line) for part in lines for line in part)
+    return True
+
+
+logger.addFilter(escape_traceback)
 
 
 @dataclass(slots=True)

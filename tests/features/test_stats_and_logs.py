@@ -158,3 +158,17 @@ def test_a_flood_of_faults_is_a_few_records_that_account_for_the_rest(make_serve
     assert len(shown) <= 12
     assert len(shown) + sum(map(int, left_out)) == 40
     assert "ZeroDivisionError" in caplog.text  # one kind does not crowd out another
+
+
+def test_an_exception_that_quotes_a_peer_is_escaped_in_the_log(make_server, caplog):
+    server = make_server()
+
+    @server.on(1)
+    def quote(conn, message):
+        raise ValueError(message.body.decode())
+
+    peer, conn = server.pair()
+    peer.sendall(frame(1, b"x\nCRITICAL forged\x1b[2J"))
+    assert server.reason(conn) == "handler_error"
+    assert "ValueError: x\\nCRITICAL forged\\x1b[2J" in caplog.text
+    assert "in quote\n" in caplog.text
