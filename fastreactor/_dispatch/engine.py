@@ -15,7 +15,7 @@ from fastreactor._core.group import Groups
 from fastreactor._core.hub import Endpoint, Hub
 from fastreactor._core.loop import Loop
 from fastreactor._core.reporting import Reporter
-from fastreactor._core.strand import strand_without_socket
+from fastreactor._core.strand import Strand, strand_without_socket
 from fastreactor._core.timers import call_soon
 from fastreactor._dispatch.crew import Crew
 from fastreactor._dispatch.forking import disown_after_fork, exit_child
@@ -62,12 +62,26 @@ class App(Protocol):
 class Engine:
     """Made before its run, so that timers and links can be set up beforehand."""
 
+    hub: Hub
+    crew: Crew
+    strand: Strand
+    _is_spent: bool
+    _waiting_links: "list[tuple[Link, Callable[[Dialer], Endpoint]]]"
+
     def __init__(self, settings: Settings, previous: "Engine | None") -> None:
         self.settings = settings
-        self.reporter = Reporter(settings.limits, self.fail)
-        self.hub: Hub = Hub(settings.limits, self.reporter, previous.hub if previous else None)
-        self.crew = Crew(settings, self.hub)
-        self.strand = strand_without_socket(self.crew.first_wire)
+        self._is_spent = False
+        if previous is None or previous._is_spent:
+            reporter = Reporter(settings.limits, self.fail)
+            self.hub = Hub(settings.limits, reporter, previous.hub if previous else None)
+            self.crew = Crew(settings, self.hub)
+            self.strand = strand_without_socket(self.crew.first_wire)
+            self._waiting_links = []
+        else:  # it could not bind, so its timers and links still await a start
+            self.hub, self.crew, self.strand = previous.hub, previous.crew, previous.strand
+            self._waiting_links = previous._waiting_links
+        self.reporter = self.hub.reporter
+        self.reporter.fatal = self.fail
         self.addresses: list[tuple[str, int] | str] = []
         self.failure: BaseException | None = None
         self.stop_requested = False
@@ -83,7 +97,6 @@ class Engine:
         self._signals = ExitStack()
         self._unarmed: list[tuple[socket.socket, Endpoint]] = []
         self._connector: Connector | None = None
-        self._waiting_links: list[tuple[Link, Callable[[Dialer], Endpoint]]] = []
         self._is_accepting = False
         self._lanes = itertools.count()
         self._forked = self.was_signalled = False
@@ -173,12 +186,12 @@ class Engine:
         disown_after_fork(self, Engine._disown)
         raise_descriptor_limit()
         cleanup.push(self._listening)
-        cleanup.callback(self.crew.close)
-        cleanup.callback(self._close_doors)
         with self.lock:
             for listener in app.listeners:
                 self.add_listener(app, listener)
-            self.is_open = True
+            self.is_open = self._is_spent = True
+        cleanup.callback(self.crew.close)
+        cleanup.callback(self._close_doors)
         self.crew.open(on_asyncio=home.runs_handlers_on_asyncio)
         if owns_signals:
             self._signals.enter_context(signal_wakeups(self.crew.loops[0], self._wake))

@@ -1,5 +1,6 @@
 """The server's and the connections' timers, and idle time-outs."""
 
+import socket
 import threading
 import time
 import weakref
@@ -113,3 +114,15 @@ def test_a_slow_handlers_time_is_not_the_peers_idleness(make_server):
     peer = server.peer()
     peer.sendall(frame(2) + frame(1))
     assert peer.read_to_eof() == frame(1)
+
+
+def test_timers_outlast_a_start_that_found_its_port_in_use(make_server):
+    server = make_server()
+    fired = threading.Event()
+    server.call_later(0.01, fired.set)
+    with socket.create_server(("127.0.0.1", 0)) as squatter:
+        server.listen(squatter.getsockname()[1])
+        with pytest.raises(OSError, match="cannot listen"), server:
+            pass
+    with server:
+        assert fired.wait(10)
