@@ -11,6 +11,7 @@ from fastreactor._core.backplane import Backplane, GroupName
 from fastreactor._core.group import Group, Groups
 from fastreactor._core.hub import Endpoint
 from fastreactor._core.reporting import name_of
+from fastreactor._core.timers import Scheduler
 from fastreactor._dispatch.blocking_home import BlockingHome
 from fastreactor._dispatch.engine import Engine
 from fastreactor._dispatch.links import Link
@@ -21,7 +22,6 @@ from fastreactor._dispatch.listening import (
     check_protocol,
     check_type,
 )
-from fastreactor._dispatch.reactor import Scheduler
 from fastreactor._dispatch.router import Callback, Router, async_callbacks, is_async
 from fastreactor._dispatch.settings import Dispatch, Settings
 from fastreactor.framing import TLV, Framing
@@ -76,7 +76,7 @@ class Server(Router, Scheduler):
         self._background: threading.Thread | None = None
         # `_engine` is the current run's or the last one's, and `_next` gets timers and links.
         self._engine = self._next = Engine(self._settings, None)
-        self._strand = self._next.strand
+        self._schedule_on(self._next.strand)
 
     @property
     def framing(self) -> Framing:
@@ -257,7 +257,7 @@ class Server(Router, Scheduler):
             yield engine
         finally:
             self._next = Engine(self._settings, engine)
-            self._strand = self._next.strand
+            self._schedule_on(self._next.strand)
             self._link_routers.clear()
             self._claim.release()
             engine.finished.set()

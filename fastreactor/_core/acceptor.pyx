@@ -8,7 +8,7 @@ from libc.string cimport memcpy
 
 from fastreactor._core.channel cimport GREETING, channel_new, channel_release, stamp_of
 from fastreactor._core.heap cimport heap_set
-from fastreactor._core.intake cimport announce, feed_session
+from fastreactor._core.intake cimport announce, say_hello
 from fastreactor._core.mailbox cimport ADOPT, Token, mailbox_post
 from fastreactor._core.session cimport Session
 from fastreactor._core.table cimport CHANNEL, LISTENER, Slot, table_claim, table_next, table_vacate
@@ -191,7 +191,7 @@ cdef bint enrol(Wire wire, Channel* channel) noexcept nogil:
     if not greets:
         announce(wire, channel)
     elif is_link:
-        feed_session(wire, channel, "", 0)
+        say_hello(wire, channel)
     return True
 
 

@@ -77,6 +77,7 @@ cdef struct Channel:
     uint32_t partial  # memory held by an incomplete frame
     uint8_t paused
     uint8_t drained
+    uint8_t foreign_framing  # not the one that the heartbeat was encoded in
 
     # Written under the mailbox's lock.
     uint8_t reason

@@ -2,7 +2,6 @@
 
 from libc.stdint cimport int64_t, uint8_t, uint32_t
 
-from fastreactor._core.buffer cimport Buffer
 from fastreactor._core.channel cimport Reason
 from fastreactor._core.strand cimport Strand
 from fastreactor.framing.codec cimport Framing
@@ -11,7 +10,6 @@ from fastreactor.framing.codec cimport Framing
 cdef class Connection(Strand):
     cdef Framing codec  # read it with `current_framing`
     cdef object user_state
-    cdef Buffer* pending  # the strand only: input taken from the inbox and not yet handled
     cdef readonly int64_t id
     cdef uint32_t roster_index
     cdef uint8_t reframed  # notes on an incomplete frame are out of date

@@ -4,14 +4,13 @@ cimport cython
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.object cimport PyObject
 
-from fastreactor._core.buffer cimport buffer_free
 from fastreactor._core.channel cimport LOCAL, RETIRED, REVIEW, channel_address, stamp_of
 from fastreactor._core.hub cimport Endpoint, idle_milliseconds
 from fastreactor._core.output cimport flush_early
 from fastreactor._core.sending cimport draft_raw, owns, send_frame
 from fastreactor._core.session cimport Session
 from fastreactor._core.strand cimport Attachment
-from fastreactor._core.timers cimport Timer, start_timer
+from fastreactor._core.timers cimport new_timer, start_timer
 from fastreactor._core.waiting cimport await_room, wait_for_room
 from fastreactor._core.wire cimport buffered_of
 from fastreactor._cpython cimport PyMemberDef, PyMethodDef, install_member, install_method
@@ -22,9 +21,6 @@ from fastreactor.framing.codec cimport Call, Draft, Message
 @cython.final
 cdef class Connection(Strand):
     """One peer. Every method may be called from any thread, and only `wait_writable` blocks."""
-
-    def __dealloc__(self):
-        buffer_free(&self.pending)
 
     def __repr__(self):
         return f"<Connection {self.id} {self.peer!r}{' closed' if self.closed else ''}>"
@@ -67,6 +63,7 @@ cdef class Connection(Strand):
             previous, self.codec = self.codec, framing
         if previous is not framing:
             fr_store8(&self.reframed, True)
+            fr_store8(&self.channel.foreign_framing, framing is not (<Endpoint>self.channel.endpoint).framing)
             for attachment in self.attachments():
                 (<Attachment>attachment).framing_changed()
             wake(self)  # what was an incomplete frame may now be a whole one
@@ -90,7 +87,7 @@ cdef class Connection(Strand):
         PyObject_GetBuffer(raw, &view, PyBUF_SIMPLE)
         try:
             draft_raw(&draft, <const char*>view.buf, view.len)
-            return <bint>send_frame(self.wire, self.channel, &draft) if view.len else not self.closed
+            return <bint>send_frame(self.wire, self.channel, &draft, raw) if view.len else not self.closed
         finally:
             PyBuffer_Release(&view)
 
@@ -167,7 +164,7 @@ cdef class Spawned(Attachment):
         if fr_load8(&self.conn.channel.reason):
             self.conn.wire.hub.reporter.handler_failed(self.conn, task.get_coro(), task.exception())
         else:
-            self.conn.post(Timer(self.conn, task.result, ()), True)  # raises like any handler
+            self.conn.post(new_timer(self.conn, task.result, ()), True)  # raises like any handler
 
     cdef int drop(self, Strand strand) except -1:
         strand.detach(self)
@@ -216,8 +213,8 @@ cdef inline object send_call(Connection conn, Call* call, Message request):
     cdef Framing framing
     with cython.critical_section(conn):
         framing = conn.codec
-    _keep_alive = framing.draft(&draft, call, request)
-    return <bint>send_frame(conn.wire, conn.channel, &draft)
+    body = framing.draft(&draft, call, request)
+    return <bint>send_frame(conn.wire, conn.channel, &draft, body)
 
 
 cdef object send(Connection conn, PyObject** values, Py_ssize_t positional, PyObject* names):
@@ -244,8 +241,8 @@ install_method(
     b"reply($self, message, body, /, id=None, **fields)\n--\n\n"
     b"Like `send`, with the id and the echo fields of `message`.",
 )
-# `user_state` lies just before `pending`, and Cython gives no address of an object attribute.
+# `user_state` lies just before `id`, and Cython gives no address of an object attribute.
 install_member(
     Connection, &state_member, b"state",
-    <char*>&(<Connection>None).pending - <char*><PyObject*>None - sizeof(PyObject*), 0,
+    <char*>&(<Connection>None).id - <char*><PyObject*>None - sizeof(PyObject*), 0,
 )

@@ -97,7 +97,8 @@ cdef double review_heartbeat(Wire wire, Channel* channel) noexcept nogil:
     if due <= wire.now:
         channel.marked_at = stamp_of(wire.now)
         due = wire.now + interval + 0.001
-        if buffered_of(channel) == 0:  # else the peer has something coming already
+        # With output waiting, the peer has something coming already.
+        if buffered_of(channel) == 0 and not fr_load8(&channel.foreign_framing):
             send_heartbeat(wire, channel, <Endpoint>channel.endpoint)
     return coarsen(due, interval)
 

@@ -61,6 +61,8 @@ cdef class Group(Attachment):
         with cython.critical_section(self):
             self.members[conn] = None
             is_first = len(self.members) == 1
+            if is_first:
+                self.groups.in_use[self.name] = self
             self.changed()
         if conn.attach(self) and is_first:
             self.groups.occupancy_changed(self.name)
@@ -82,7 +84,7 @@ cdef class Group(Attachment):
         with cython.critical_section(self):
             was_last = self.members.pop(strand, False) is None and not self.members
             if was_last:
-                self.members.clear()  # which a pop does not do to the table
+                self.empty()
             self.changed()
         if was_last:
             self.groups.occupancy_changed(self.name)
@@ -91,6 +93,11 @@ cdef class Group(Attachment):
     cdef int framing_changed(self) except -1:
         with cython.critical_section(self):
             self.changed()
+        return 0
+
+    cdef int empty(self) except -1:
+        self.members.clear()  # which shrinks the table, as popping does not
+        self.groups.in_use.pop(self.name, None)
         return 0
 
     cdef inline void changed(self) noexcept:
@@ -110,9 +117,10 @@ cdef class Group(Attachment):
 
 @cython.final
 cdef class Groups:
-    """A server's groups by name. Members keep a group alive; nothing else here does."""
+    """A server's groups by name. An empty group lasts only while somebody else refers to it."""
 
     cdef object by_name
+    cdef dict in_use  # those that have members, which are quicker to find
     cdef object creating
     cdef set known_fields
     cdef public object hub  # of the run under way, or None
@@ -120,11 +128,14 @@ cdef class Groups:
 
     def __cinit__(self):
         self.by_name = WeakValueDictionary()
+        self.in_use = {}
         self.creating = threading.RLock()
         self.known_fields = set()
 
-    def get(self, name):
-        group = self.by_name.get(name)
+    def get(self, name, /):
+        group = self.in_use.get(name)
+        if group is None:
+            group = self.by_name.get(name)
         if group is None:
             check_name(name)
             with self.creating:
@@ -132,11 +143,10 @@ cdef class Groups:
         return group
 
     def is_occupied(self, name):
-        return bool(self.by_name.get(name))
+        return name in self.in_use
 
     def occupied(self):
-        with self.creating:
-            return [group.name for group in self.by_name.values() if group]
+        return list(self.in_use)
 
     def learn(self, Framing framing not None):
         """Note that this framing's fields are no typing errors, even to members that lack them."""
@@ -152,7 +162,7 @@ cdef class Groups:
         cdef Group group
         cdef Hub hub = self.hub
         if name is not None:
-            group = self.by_name.get(name)
+            group = self.in_use.get(name)
             return self.send_to([] if group is None else group.current_cohorts(), body, id, fields, None)
         roster = []
         if hub is not None:
@@ -164,11 +174,9 @@ cdef class Groups:
         """Empty every group at once. Else each leaver's farewell would be tried on all who remain."""
         cdef Group group
         self.hub = self.backplane = None
-        with self.creating:
-            groups = list(self.by_name.values())
-        for group in groups:
+        for group in self.in_use.copy().values():
             with cython.critical_section(group):
-                group.members.clear()
+                group.empty()
                 group.changed()
 
     cdef Py_ssize_t send_to(self, list cohorts, body, id, dict fields, exclude) except -1:

@@ -11,6 +11,7 @@ ctypedef struct Arena:
     # One turn's input. Where the loop runs the strands itself, they cut frames straight out of it.
     char* memory
     Py_ssize_t used
+    Py_ssize_t bytes_read
     int reads
     Channel* borrowers[MAX_READS]
 
@@ -22,8 +23,8 @@ cdef void arena_free(Arena* arena) noexcept nogil
 
 cdef void read_channel(Wire wire, Arena* arena, Channel* channel) noexcept nogil
 
-# Passes bytes through the channel's session. With none, a TLS client says hello.
-cdef void feed_session(Wire wire, Channel* channel, const char* data, Py_ssize_t size) noexcept with gil
+# Starts a link's TLS handshake.
+cdef void say_hello(Wire wire, Channel* channel) noexcept nogil
 cdef void announce(Wire wire, Channel* channel) noexcept nogil
 
 # For a stop: reads what the kernel holds now, and no more.

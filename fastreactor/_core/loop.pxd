@@ -35,6 +35,7 @@ cdef class Loop:
 
     cdef double busy_poll
     cdef double spin_until
+    cdef double flush_by
     cdef double report_at
     cdef double tidy_at
     cdef int64_t bytes_when_tidied

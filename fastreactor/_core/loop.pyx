@@ -13,7 +13,7 @@ from fastreactor._core.heap cimport heap_earliest
 from fastreactor._core.hub cimport Endpoint
 from fastreactor._core.intake cimport arena_free, arena_is_full, arena_reset, cut_off, read_channel
 from fastreactor._core.mailbox cimport mailbox_free_if_empty
-from fastreactor._core.outbox cimport pool_free_spares
+from fastreactor._core.outbox cimport pool_free_spares, pool_release_spent
 from fastreactor._core.output cimport flush_dirty, give_up
 from fastreactor._core.sending cimport collect_mail
 from fastreactor._core.table cimport BELL, CHANNEL, LISTENER, WATCH, Slot, table_claim, table_find
@@ -26,9 +26,12 @@ from fastreactor._poll.system cimport (
 
 cdef enum:
     ACCEPTS_PER_TURN = 64
+    WIDE_FLUSH = 64
     TIDY_AFTER_BYTES = 1 << 20
 
 cdef double NAP = 0.001
+cdef double HOLD_PER_WRITE = 1e-6
+cdef double LONGEST_HOLD = 0.002
 cdef double TIDY_PERIOD = 0.3
 cdef double REPORT_PERIOD = 1.0
 cdef double LAG_WINDOW = 5.0
@@ -42,7 +45,7 @@ cdef class Loop:
         self.wire = wire
         self.runner = runner
         self.busy_poll = busy_poll
-        self.tidy_at = INFINITY
+        self.tidy_at = self.flush_by = INFINITY
         self.errands = deque()
         self.acceptor = Acceptor(wire)
         self.watches = Watches(wire)
@@ -198,8 +201,11 @@ cdef double settle(Loop loop, Wire wire) noexcept nogil:
     wire.bell.wake_up()
     wire.now = fr_now()
     measure_lag(loop, wire.now)
+    cdef int reads = loop.arena.reads
     arena_reset(wire, &loop.arena)
     collect_mail(wire, &loop.spare_letters)
+    if holds_flush(loop, wire, reads):
+        return -INFINITY
     flush_dirty(wire, True)
     if heap_earliest(&wire.reviews) <= wire.now:
         review_due(wire)  # only now, or output that was yet to be tried would pass for backed up
@@ -215,6 +221,16 @@ cdef double settle(Loop loop, Wire wire) noexcept nogil:
     if wire.has_mishaps:
         due = min(due, loop.report_at)
     return min(due, wire.queue.next_due()) if wire.runs_strands else due
+
+
+cdef inline bint holds_flush(Loop loop, Wire wire, int reads) noexcept nogil:
+    # A write to each member of a large group costs far more than another look for input. So while
+    # messages keep coming they share one flush, for a small part of the time that it will take.
+    if reads == 0 or wire.dirty_count < <uint32_t>(WIDE_FLUSH + 2 * reads) or wire.now >= loop.flush_by:
+        loop.flush_by = INFINITY
+        return False
+    loop.flush_by = min(loop.flush_by, wire.now + min(wire.dirty_count * HOLD_PER_WRITE, LONGEST_HOLD))
+    return True
 
 
 cdef void gather(Loop loop, Wire wire, double due) noexcept nogil:
@@ -284,6 +300,7 @@ cdef int handle(Loop loop) except -1:
     cdef Wire wire = loop.wire
     cdef int index, error = loop.poll_error
     loop.was_signalled = loop.poll_error = 0
+    pool_release_spent(&wire.pool)
     if error:
         fr_raise(error)
     if loop.has_watch_events:
@@ -349,6 +366,9 @@ cdef void tidy(Loop loop, Wire wire) noexcept nogil:
     """Give back the memory that a burst left behind."""
     arena_free(&loop.arena)
     pool_free_spares(&wire.pool)
+    if wire.pool.spent != NULL:
+        with gil:
+            pool_release_spent(&wire.pool)
     buffer_free(&loop.spare_letters)
     mailbox_free_if_empty(&wire.mailbox)
     loop.bytes_when_tidied = wire.bytes_in + wire.bytes_out

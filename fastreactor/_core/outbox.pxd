@@ -1,6 +1,7 @@
 # Unsent output: a chain of segments. All of this belongs to one loop's thread, except that any
 # thread may load `Outbox.size` and `Pool.held`.
 
+from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 
 from fastreactor._poll.system cimport fr_slice, fr_store64
@@ -10,10 +11,13 @@ cdef enum:
     SMALLEST_SEGMENT = 4096
 
 
-ctypedef struct Blob:
-    # One frame that several outboxes point to. Its bytes follow.
+cdef struct Blob:
+    # Bytes that outboxes point to: a copy that follows this header, or the content of `owner`.
     Py_ssize_t references
+    char* data
     Py_ssize_t size
+    PyObject* owner  # a reference to a bytes object, or NULL
+    Blob* next_spent
 
 
 cdef struct Segment:
@@ -36,6 +40,7 @@ ctypedef struct Pool:
     Segment* spare[SIZE_CLASSES]
     int64_t spare_bytes
     int64_t held  # memory in outboxes, each blob counted once
+    Blob* spent  # sent, and waiting for the GIL to let go of their owners
 
 
 cdef inline char* outbox_claim(Outbox* outbox, Py_ssize_t size) noexcept nogil:
@@ -59,6 +64,8 @@ cdef void outbox_consume(Pool* pool, Outbox* outbox, int64_t size) noexcept nogi
 
 # The caller holds one reference. NULL if memory ran out.
 cdef Blob* blob_new(Pool* pool, const char* data, Py_ssize_t size) noexcept nogil
+cdef Blob* blob_borrow(Pool* pool, bytes owner) noexcept
 cdef void blob_release(Pool* pool, Blob* blob) noexcept nogil
 
+cdef void pool_release_spent(Pool* pool) noexcept
 cdef void pool_free_spares(Pool* pool) noexcept nogil

@@ -1,3 +1,4 @@
+from cpython.ref cimport Py_INCREF, Py_XDECREF
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy
 
@@ -28,7 +29,7 @@ cdef inline void link(Outbox* outbox, Segment* segment) noexcept nogil:
 cdef bint add_segment(Pool* pool, Outbox* outbox, Py_ssize_t wanted) noexcept nogil:
     cdef int size_class = 0
     if outbox.tail != NULL and outbox.tail.blob == NULL:
-        wanted = max(wanted, <Py_ssize_t>(outbox.size // 2))
+        wanted = max(wanted, <Py_ssize_t>(outbox.size // 4))
     while size_class < SIZE_CLASSES - 1 and capacity_of(size_class) < wanted:
         size_class += 1
     cdef Py_ssize_t capacity = capacity_of(size_class)
@@ -85,7 +86,7 @@ cdef bint outbox_share(Pool* pool, Outbox* outbox, Blob* blob) noexcept nogil:
         return False
     blob.references += 1
     segment.blob = blob
-    segment.start = <char*>(blob + 1)
+    segment.start = blob.data
     segment.end = segment.limit = segment.start + blob.size
     account(pool, sizeof(Segment))
     link(outbox, segment)
@@ -124,17 +125,37 @@ cdef void outbox_consume(Pool* pool, Outbox* outbox, int64_t size) noexcept nogi
 cdef Blob* blob_new(Pool* pool, const char* data, Py_ssize_t size) noexcept nogil:
     cdef Blob* blob = <Blob*>malloc(sizeof(Blob) + size)
     if blob != NULL:
-        blob.references = 1
-        blob.size = size
-        memcpy(blob + 1, data, size)
+        blob[0] = Blob(1, <char*>(blob + 1), size, NULL, NULL)
+        memcpy(blob.data, data, size)
         account(pool, size)
+    return blob
+
+
+cdef Blob* blob_borrow(Pool* pool, bytes owner) noexcept:
+    cdef Blob* blob = <Blob*>malloc(sizeof(Blob))
+    if blob != NULL:
+        Py_INCREF(owner)
+        blob[0] = Blob(1, <char*>owner, len(owner), <PyObject*>owner, NULL)
+        account(pool, blob.size)
     return blob
 
 
 cdef void blob_release(Pool* pool, Blob* blob) noexcept nogil:
     blob.references -= 1
-    if blob.references == 0:
-        account(pool, -blob.size)
+    if blob.references:
+        return
+    account(pool, -blob.size)
+    if blob.owner == NULL:
+        free(blob)
+    else:
+        blob.next_spent, pool.spent = pool.spent, blob
+
+
+cdef void pool_release_spent(Pool* pool) noexcept:
+    cdef Blob* blob
+    while pool.spent != NULL:
+        blob, pool.spent = pool.spent, pool.spent.next_spent
+        Py_XDECREF(blob.owner)
         free(blob)
 
 

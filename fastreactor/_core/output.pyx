@@ -10,6 +10,7 @@ from fastreactor._core.channel cimport (
 from fastreactor._core.heap cimport heap_remove
 from fastreactor._core.hub cimport Endpoint
 from fastreactor._core.outbox cimport SMALLEST_SEGMENT, Outbox, outbox_consume, outbox_slices
+from fastreactor._core.runqueue cimport RUNNING
 from fastreactor._core.session cimport Session
 from fastreactor._core.table cimport table_vacate
 from fastreactor._core.wire cimport OUTPUT_LOST, backlog_of, buffered_of, count, is_encrypted
@@ -199,14 +200,18 @@ cdef void discard_output(Wire wire, Channel* channel) noexcept nogil:
 
 cdef void judge_backlog(Wire wire, Channel* channel, bint turn_is_over) noexcept nogil:
     # One burst may be any size. What counts against a peer is falling further behind after it.
-    cdef int64_t kibibytes = (backlog_of(channel) + 1023) >> 10
-    cdef int64_t growth = (kibibytes - channel.output_mark) << 10
+    cdef uint32_t mark = <uint32_t>min((backlog_of(channel) + 1023) >> 10, <int64_t>0xFFFFFFFF)
+    cdef int64_t growth = (<int64_t>mark - channel.output_mark) * 1024
     cdef double stalled_for = wire.now - time_of(channel.progressed_at, wire.now)
     if channel.output_mark == 0:
         if turn_is_over:
-            channel.output_mark = <uint32_t>min(kibibytes, <int64_t>0xFFFFFFFF)
+            channel.output_mark = mark
             wire.review_by(channel, wire.now + STEADY_GRACE_MS / 1000.0)
-    elif growth // 3 > wire.bounds.max_output or (growth > 0 and stalled_for > GROWING_GRACE_MS / 1000.0):
+    elif growth > 0 and stalled_for > GROWING_GRACE_MS / 1000.0:
+        wire.close(channel, SLOW_CONSUMER, True)
+    elif growth > 0 and not wire.runs_strands and fr_load8(&channel.run_state) >= RUNNING:
+        channel.output_mark = mark  # its handler is on another thread, and the burst comes in pieces
+    elif growth // 3 > wire.bounds.max_output:
         wire.close(channel, SLOW_CONSUMER, True)
 
 

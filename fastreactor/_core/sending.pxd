@@ -35,8 +35,8 @@ cdef inline void draft_raw(Draft* draft, const char* data, Py_ssize_t size) noex
     draft.body, draft.body_size = data, size
 
 
-# Any thread, with the GIL. 1 if queued, 0 if the connection is closed.
-cdef int send_frame(Wire wire, Channel* channel, Draft* draft) except -1
+# Any thread, with the GIL. 1 if queued, 0 if the connection is closed. `body` holds the draft's body.
+cdef int send_frame(Wire wire, Channel* channel, Draft* draft, object body) except -1
 
 # The same for many Strands of one loop. Returns how many it was queued for.
 cdef Py_ssize_t fan_out(Wire wire, list strands, bytes frame, object exclude) except -1

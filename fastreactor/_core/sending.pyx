@@ -8,7 +8,9 @@ from fastreactor._core.channel cimport OVERLOADED
 from fastreactor._core.mailbox cimport (
     ADOPT, FAN_OUT, SEND, Letter, Token, last_letter, mailbox_post, mailbox_swap, next_letter,
 )
-from fastreactor._core.outbox cimport Blob, blob_new, blob_release, outbox_append, outbox_share
+from fastreactor._core.outbox cimport (
+    Blob, blob_borrow, blob_new, blob_release, outbox_append, outbox_share, pool_release_spent,
+)
 from fastreactor._core.output cimport relieve
 from fastreactor._core.strand cimport Strand
 from fastreactor._core.wire cimport token_of
@@ -16,18 +18,40 @@ from fastreactor._poll.system cimport fr_add64, fr_lock, fr_now, fr_sleep, fr_st
 
 cdef enum:
     SHARE_FROM = 4096  # smaller frames are cheaper to copy than to point to
+    BORROW_FROM = 24 << 10  # the same for an immutable body, which also needs a segment for its header
     HURRY_FROM = 256 << 10
     CROWDED_MAILBOX = 16 << 20
     BYTES_PER_PAUSE = 64 << 10
 
 
-cdef int send_frame(Wire wire, Channel* channel, Draft* draft) except -1:
+cdef int send_frame(Wire wire, Channel* channel, Draft* draft, object body) except -1:
     if not owns(wire) or fr_load64(&channel.in_mail):
         return post_frame(wire, channel, draft)
     if fr_load8(&channel.refusing):
         return 0
     count(&wire.messages_out, 1)
+    if draft.body_size >= BORROW_FROM and is_whole_of(body, draft):
+        return append_borrowing(wire, channel, draft, <bytes>body)
     return append_frame(wire, channel, draft)
+
+
+cdef inline bint is_whole_of(object body, Draft* draft) noexcept:
+    return type(body) is bytes and draft.body == <char*><bytes>body and draft.body_size == len(<bytes>body)
+
+
+cdef bint append_borrowing(Wire wire, Channel* channel, Draft* draft, bytes body) noexcept:
+    cdef Blob* blob = blob_borrow(&wire.pool, body)
+    cdef bint had_memory = (
+        blob != NULL
+        and outbox_append(&wire.pool, &channel.outbox, draft.header, draft.header_size, 0)
+        and outbox_share(&wire.pool, &channel.outbox, blob)
+        and outbox_append(&wire.pool, &channel.outbox, draft.trailer, draft.trailer_size, 0)
+    )
+    if blob != NULL:
+        blob_release(&wire.pool, blob)
+    pool_release_spent(&wire.pool)  # or a long burst would hold all that it had sent
+    wire.mark_dirty(channel)
+    return finish_append(wire, channel, had_memory)
 
 
 cdef inline bint append_frame(Wire wire, Channel* channel, Draft* draft) noexcept nogil:

@@ -4,6 +4,9 @@
 from fastreactor._core.hub cimport Endpoint
 from fastreactor._core.outbox cimport Outbox, Pool
 
+cdef enum:
+    HEADROOM = 17 << 10  # for the part of a record that came with the read before
+
 
 cdef class Session:
     cdef Endpoint endpoint
@@ -24,7 +27,8 @@ cdef class Session:
     cdef object incoming
     cdef object outgoing
 
-    # Returns the connection's bytes, of which there may be some even if this sets `error`.
-    cdef bytes receive(self, Pool* pool, bytes data)
+    # Puts the connection's bytes at `into`, and returns how many: there may be some even if this sets
+    # `error`. The socket's `size` bytes lie HEADROOM further on, and are overwritten as they are used up.
+    cdef Py_ssize_t receive(self, Pool* pool, char* into, Py_ssize_t size) noexcept
     # Moves a bounded amount from `plain` to `sealed`; with `closing`, close_notify follows the last.
     cdef int seal(self, Pool* pool, Outbox* plain, bint closing) except -1

@@ -1,6 +1,7 @@
 cimport cython
-from cpython.buffer cimport PyBUF_READ
+from cpython.buffer cimport PyBUF_READ, PyBUF_WRITE
 from cpython.memoryview cimport PyMemoryView_FromMemory
+from libc.string cimport memmove
 
 from fastreactor._core.outbox cimport outbox_append, outbox_consume
 
@@ -26,24 +27,27 @@ cdef class Session:
         if endpoint.expects_proxy_header:
             self.preamble = b""
 
-    cdef bytes receive(self, Pool* pool, bytes data):
-        cdef list plain = []
+    cdef Py_ssize_t receive(self, Pool* pool, char* into, Py_ssize_t size) noexcept:
+        cdef char* data = into + HEADROOM
+        cdef char* end = data + size
+        cdef char* filled = into
         self.stalled = False
         try:
             if self.preamble is not None:
-                data = skip_proxy_header(self, data)
+                data += read_proxy_header(self, data[:size])
                 if self.preamble is not None:
-                    return b""
+                    return 0
             if not self.encrypted:
                 self.greeted = True
-                return data
+                memmove(into, data, end - data)
+                return end - data
             try:
-                decrypt(self, data, plain)
+                decrypt(self, data, end, &filled)
             finally:
                 collect(self, pool)  # handshake messages, or the alert that explains a failure
-        except Exception as error:
+        except BaseException as error:
             self.error = error.with_traceback(None)
-        return b"".join(plain)
+        return filled - into
 
     cdef int seal(self, Pool* pool, Outbox* plain, bint closing) except -1:
         cdef Py_ssize_t size
@@ -70,15 +74,15 @@ cdef class Session:
         return 0
 
 
-cdef bytes skip_proxy_header(Session session, bytes data):
-    data = session.preamble + data
-    header = parse_proxy_header(data)
-    if header is None:
-        session.preamble = data
-        return b""
+cdef Py_ssize_t read_proxy_header(Session session, bytes data) except -1:
+    """Returns how much of `data` belongs to the header."""
+    cdef Py_ssize_t earlier = len(session.preamble)
+    session.preamble += data
+    session.proxy_header = parse_proxy_header(session.preamble)
+    if session.proxy_header is None:
+        return len(data)
     session.preamble = None
-    session.proxy_header = header
-    return data[header.size:]
+    return session.proxy_header.size - earlier
 
 
 cdef int start_tls(Session session) except -1:
@@ -108,27 +112,36 @@ cdef void follow_records(Session session, const unsigned char* data, Py_ssize_t 
             session.header_seen = 0
 
 
-cdef int decrypt(Session session, bytes data, list plain) except -1:
-    cdef Py_ssize_t at
+cdef int decrypt(Session session, char* data, char* end, char** filled) except -1:
+    cdef Py_ssize_t size
     if session.tls is None:
         start_tls(session)
-    follow_records(session, data, len(data))
-    for at in range(0, max(1, len(data)), FEED):
-        session.incoming.write(data[at:at + FEED])
+    follow_records(session, <unsigned char*>data, end - data)
+    while True:
+        size = min(<Py_ssize_t>FEED, end - data)
+        session.incoming.write(PyMemoryView_FromMemory(data, size, PyBUF_READ))
+        data += size
         try:
-            if not session.greeted:
-                session.tls.do_handshake()
-                session.tls_info = TlsInfo.of(session.tls)
-                session.greeted = True
-            # Each read takes a whole record, so asking the BIO spares the cost of an exception.
-            while session.incoming.pending:
-                record = session.tls.read(RECORD)
-                if not record:
-                    session.ended = True
-                    return 0
-                plain.append(record)
+            read_records(session, filled, data)
         except ssl.SSLWantReadError:
             pass
+        if data == end or session.ended:
+            return 0
+
+
+cdef int read_records(Session session, char** filled, char* limit) except -1:
+    cdef Py_ssize_t size
+    if not session.greeted:
+        session.tls.do_handshake()
+        session.tls_info = TlsInfo.of(session.tls)
+        session.greeted = True
+    # Each read takes a whole record, so asking the BIO spares the cost of an exception.
+    while session.incoming.pending and not session.ended:
+        if filled[0] == limit:
+            raise ValueError("a record grew when it was decrypted: TLS compression is not supported")
+        size = session.tls.read(RECORD, PyMemoryView_FromMemory(filled[0], limit - filled[0], PyBUF_WRITE))
+        filled[0] += size
+        session.ended = size == 0
     return 0
 
 

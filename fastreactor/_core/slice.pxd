@@ -20,7 +20,7 @@ cdef class Slice:
     cdef bint was_suspended  # so the time it took was not spent blocking
     cdef bint in_error_hook
     cdef bint is_cutting  # so an exception is the frame's fault, not a handler's
-    cdef Py_ssize_t jobs_left  # of those that were waiting when it began
+    cdef Py_ssize_t jobs_left
     cdef int64_t messages
     cdef object callback  # the one last called
     cdef object timer  # the one being run

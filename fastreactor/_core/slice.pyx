@@ -29,6 +29,9 @@ cdef extern from "Python.h":
     bint PyCoro_CheckExact(object)
     object PyObject_Vectorcall(object function, PyObject** values, size_t count, PyObject* names)
 
+cdef enum:
+    FOLLOW_UP_JOBS = 32  # that jobs may schedule and have run in the same slice, sparing a turn each
+
 cdef object NOTHING_TO_DO = object()
 
 
@@ -67,6 +70,8 @@ cdef class Slice:
         self.strand = <Strand>channel.strand
         cdef Extras extras = self.strand.get_extras(False)
         self.jobs_left = 0 if extras is None or extras.jobs is None else len(extras.jobs)
+        if self.jobs_left:
+            self.jobs_left += FOLLOW_UP_JOBS
         return True
 
     cpdef object advance(self):
@@ -187,17 +192,19 @@ cdef object call_hook(Slice self, str name, tuple args):
     return hook(*args)
 
 
+cdef inline bint has_job(Slice self) except -1:
+    return self.jobs_left and len(self.strand.extras.jobs)
+
+
 cdef object run_job(Slice self):
     self.jobs_left -= 1
     cdef Timer timer = self.strand.extras.jobs.popleft()
-    call = timer.begin()
-    if call is None:
-        return None
     if timer.when == 0:
         fr_add64(&self.hub.jobs_run, 1)
     self.timer = timer
-    self.callback = call[0]
-    return self.callback(*<tuple>call[1])
+    with cython.critical_section(timer):
+        self.callback = timer.function
+    return timer.run()
 
 
 cdef int finish_timer(Slice self) except -1:
@@ -209,7 +216,7 @@ cdef object step(Slice self):
     """Do the strand's next thing, and return what its callback did."""
     cdef Channel* channel = self.channel
     if type(self.strand) is not Connection:
-        return run_job(self) if self.jobs_left else NOTHING_TO_DO
+        return run_job(self) if has_job(self) else NOTHING_TO_DO
     cdef Connection conn = <Connection>self.strand
     if channel.stage == CONNECTING:
         channel.stage = CONNECTED
@@ -221,7 +228,7 @@ cdef object step(Slice self):
         if channel.stage == LEAVING:
             leave(conn)
         return NOTHING_TO_DO
-    if self.jobs_left:
+    if has_job(self):
         return run_job(self)
     if fr_load8(&channel.drained):
         fr_store8(&channel.drained, False)

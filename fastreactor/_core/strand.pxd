@@ -1,5 +1,6 @@
 # A sequence of callbacks that never overlap: one connection's, or the server's timers and hooks.
 
+from fastreactor._core.buffer cimport Buffer
 from fastreactor._core.channel cimport Channel
 from fastreactor._core.wire cimport Wire
 
@@ -15,6 +16,7 @@ cdef class Strand:
     cdef Channel* channel  # one reference
     cdef Wire wire
     cdef Extras extras
+    cdef Buffer* pending  # for the thread that runs it: input taken from the inbox and not yet handled
 
     # Any thread.
     cdef Extras get_extras(self, bint create)

@@ -3,6 +3,7 @@ from collections import deque
 cimport cython
 from cpython.object cimport PyObject
 
+from fastreactor._core.buffer cimport buffer_free
 from fastreactor._core.channel cimport RETIRED, channel_new, channel_release
 from fastreactor._poll.system cimport fr_add32, fr_address, fr_load8
 
@@ -18,6 +19,7 @@ cdef class Strand:
         self.wire = wire
 
     def __dealloc__(self):
+        buffer_free(&self.pending)
         if self.channel != NULL:
             channel_release(self.channel)
 

@@ -19,12 +19,15 @@ cdef class Timer(Attachment):
     cdef double interval
     cdef bint is_attached
     cdef bint is_cancelled
-    cdef tuple call  # the function and its arguments; None once there is nothing left to do
+    cdef object function  # None once there is nothing left to do
+    cdef tuple args
 
-    # The strand only. Takes what to call, or None if the timer was cancelled meanwhile.
-    cdef tuple begin(self)
+    # The strand only. Returns what the function does, if it has not been cancelled meanwhile.
+    cdef object run(self)
     cdef int end(self) except -1
 
+
+cdef Timer new_timer(Strand strand, object function, tuple args)
 
 # Any thread. An attached timer is cancelled when its strand closes.
 cdef Timer start_timer(Strand strand, object delay, object function, tuple args, bint repeat, bint attach)

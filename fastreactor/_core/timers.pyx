@@ -13,16 +13,13 @@ cdef enum:
 cdef class Timer(Attachment):
     """A call that is yet to be made."""
 
-    def __cinit__(self, Strand strand not None, function, tuple args not None):
-        if not callable(function):
-            raise TypeError(f"a timer needs something to call, not {function!r}")
-        self.strand = strand
-        self.call = (function, args)
-        self.ticket.timer = <PyObject*>self
+    def __init__(self):
+        raise TypeError("a Timer comes from call_soon, call_later or call_every")
 
     def cancel(self):
         """Prevent any further call. Safe from any thread, and more than once."""
-        self.drop(self.strand)
+        if self.strand is not None:
+            self.drop(self.strand)
 
     @property
     def cancelled(self):
@@ -39,12 +36,12 @@ cdef class Timer(Attachment):
             Py_DECREF(self)
         return forget(self)
 
-    cdef tuple begin(self):
+    cdef object run(self):
         with cython.critical_section(self):
-            call = self.call
+            function, args = self.function, self.args
         if self.interval == 0:
             forget(self)
-        return call
+        return None if function is None else function(*args)
 
     cdef int end(self) except -1:
         if self.interval:
@@ -54,10 +51,58 @@ cdef class Timer(Attachment):
         return 0
 
 
+cdef class Scheduler:
+    """Timers that may be set from any thread, and run one at a time. An exception is logged."""
+
+    cdef Strand strand
+
+    def __init__(self):
+        # Starting afresh would leave a running loop with nothing that could stop it.
+        if self.strand is not None:
+            raise TypeError(f"this {type(self).__name__} is already initialised; make a new one")
+
+    def __reduce__(self):
+        raise TypeError(f"a {type(self).__name__} cannot be copied or pickled; make a new one")
+
+    def _schedule_on(self, Strand strand not None):
+        with cython.critical_section(self):
+            _previous, self.strand = self.strand, strand
+
+    def call_soon(self, function, /, *args):
+        """Call `function(*args)` after what has been scheduled so far."""
+        return call_soon(strand_of(self), function, args)
+
+    def call_later(self, delay, function, /, *args):
+        """Call `function(*args)` once, no sooner than `delay` seconds from now."""
+        return start_timer(strand_of(self), delay, function, args, False, False)
+
+    def call_every(self, interval, function, /, *args):
+        """Call `function(*args)` at a fixed rate, skipping ticks that it has missed."""
+        return start_timer(strand_of(self), interval, function, args, True, False)
+
+
+cdef inline Strand strand_of(Scheduler scheduler):
+    with cython.critical_section(scheduler):
+        strand = scheduler.strand
+    if strand is None:
+        raise RuntimeError(f"this {type(scheduler).__name__} has not been initialised")
+    return strand
+
+
+cdef Timer new_timer(Strand strand, object function, tuple args):
+    if not callable(function):
+        raise TypeError(f"a timer needs something to call, not {function!r}")
+    cdef Timer timer = Timer.__new__(Timer)
+    timer.strand, timer.function, timer.args = strand, function, args
+    timer.ticket.timer = <PyObject*>timer
+    return timer
+
+
 cdef int forget(Timer timer) except -1:
     with cython.critical_section(timer):
-        call, timer.call = timer.call, None
-    if timer.is_attached and call is not None:
+        function, _args = timer.function, timer.args  # to be freed outside the section
+        timer.function = timer.args = None
+    if timer.is_attached and function is not None:
         timer.strand.detach(timer)
     return 0
 
@@ -94,7 +139,7 @@ cdef Timer start_timer(Strand strand, object delay, object function, tuple args,
     cdef double seconds = delay
     if seconds != seconds or (repeat and not 0 < seconds < INFINITY):
         raise ValueError(f"a timer's {'interval' if repeat else 'delay'} cannot be {delay!r} seconds")
-    cdef Timer timer = Timer.__new__(Timer, strand, function, args)
+    cdef Timer timer = new_timer(strand, function, args)
     timer.when = distinct_now(strand.wire.queue) + max(seconds, 0.0)
     timer.interval = seconds if repeat else 0
     timer.is_attached = attach
@@ -130,12 +175,8 @@ cdef int post_due_timers(RunQueue queue) except -1:
     return 0
 
 
-def call_later(Strand strand not None, delay, function, tuple args, bint repeat):
-    return start_timer(strand, delay, function, args, repeat, False)
-
-
-def call_soon(Strand strand not None, function, tuple args, bint first=False):
-    timer = Timer.__new__(Timer, strand, function, args)
+cpdef Timer call_soon(Strand strand, function, tuple args, bint first=False):
+    timer = new_timer(strand, function, args)
     strand.post(timer, first)
     return timer
 

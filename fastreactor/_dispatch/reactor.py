@@ -4,16 +4,15 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, NoReturn, Protocol, Self
+from typing import Any, Protocol, Self
 
-from fastreactor._core import timers
 from fastreactor._core.hub import Hub
 from fastreactor._core.loop import Loop
 from fastreactor._core.reporting import Reporter
 from fastreactor._core.runner import Runner
 from fastreactor._core.runqueue import RunQueue
-from fastreactor._core.strand import Strand, strand_without_socket
-from fastreactor._core.timers import Timer
+from fastreactor._core.strand import strand_without_socket
+from fastreactor._core.timers import Scheduler, end_timers
 from fastreactor._core.wire import Wire
 from fastreactor._dispatch.forking import disown_after_fork
 from fastreactor._dispatch.signals import signal_wakeups
@@ -25,32 +24,6 @@ class HasFileno(Protocol):
     def fileno(self) -> int: ...
 
 
-class Scheduler:
-    """Timers that may be set from any thread, and run one at a time. An exception is logged."""
-
-    _strand: Strand
-
-    def __init__(self) -> None:
-        # Starting afresh would leave a running loop with nothing that could stop it.
-        if hasattr(self, "_strand"):
-            raise TypeError(f"this {type(self).__name__} is already initialised; make a new one")
-
-    def __reduce__(self) -> NoReturn:
-        raise TypeError(f"a {type(self).__name__} cannot be copied or pickled; make a new one")
-
-    def call_soon(self, function: Callable[..., object], /, *args: object) -> Timer:
-        """Call `function(*args)` after what has been scheduled so far."""
-        return timers.call_soon(self._strand, function, args)
-
-    def call_later(self, delay: float, function: Callable[..., object], /, *args: object) -> Timer:
-        """Call `function(*args)` once, no sooner than `delay` seconds from now."""
-        return timers.call_later(self._strand, delay, function, args, False)
-
-    def call_every(self, interval: float, function: Callable[..., object], /, *args: object) -> Timer:
-        """Call `function(*args)` at a fixed rate, skipping ticks that it has missed."""
-        return timers.call_later(self._strand, interval, function, args, True)
-
-
 class Reactor(Scheduler):
     """Callbacks on any descriptor, and timers. Every method may be called from any thread."""
 
@@ -60,7 +33,7 @@ class Reactor(Scheduler):
         self._hub = Hub(Limits(), Reporter(Limits(), self._fail), None)
         self._queue = RunQueue()
         wire = Wire(self._hub, self._queue)
-        self._strand = strand_without_socket(wire)
+        self._schedule_on(strand_without_socket(wire))
         self._loop = Loop(wire, open_poller(poller), Runner(self._hub, self._queue))
         self._lock = threading.RLock()  # over the next two
         self._thread: int | None = None
@@ -136,7 +109,7 @@ class Reactor(Scheduler):
                 self._release()
 
     def _release(self) -> None:
-        timers.end_timers(self._queue)
+        end_timers(self._queue)
         self._loop.close()
 
     def _disown(self) -> None:

@@ -10,7 +10,7 @@ import pytest
 from feature_support import BACKLOG, SMALL_WINDOW, keep_up, linux_only, posix_only
 from support import KIB, frame, wait_until
 
-from fastreactor import Limits, Router, Server
+from fastreactor import TLV, Limits, Router, Server
 from fastreactor.framing import Lines
 
 IDLE = 0.25
@@ -177,8 +177,8 @@ def test_heartbeats_never_land_inside_backed_up_output_or_pile_up_behind_it(make
 
 
 @posix_only
-def test_idle_timeout_and_heartbeat_work_on_unix_sockets(make_inline_server, socket_path):
-    server = make_inline_server(idle_timeout=0.2, heartbeat=(0.01, BEAT))
+def test_idle_timeout_and_heartbeat_work_on_unix_sockets(make_server, socket_path):
+    server = make_server(idle_timeout=0.2, heartbeat=(0.01, BEAT))
     server.listen(path=socket_path)
     peer, conn = server.pair()
     assert set(peer.read_to_eof().split(BEAT)) == {b""}
@@ -202,3 +202,13 @@ def test_idle_timeout_and_heartbeat_work_on_unix_sockets(make_inline_server, soc
 def test_a_bad_timeout_or_heartbeat_is_refused_by_name(options):
     with pytest.raises((TypeError, ValueError), match=next(iter(options))):
         Server(**options)
+
+
+def test_no_heartbeat_corrupts_a_connection_that_changed_its_framing(make_server):
+    server = make_server(heartbeat=(0.03, TLV.encode(b"", id=9)))
+    server.on_connect(lambda conn: setattr(conn, "framing", Lines() if conn.id == 1 else TLV))
+    switched, conn = server.pair()
+    unchanged, _ = server.pair()
+    unchanged.expect(frame(9) * 3)
+    conn.close()
+    assert switched.read_to_eof() == b""
