@@ -116,6 +116,8 @@ def measure(lab: Lab, run: Run, idle_seconds: float, deadline: float) -> Run:
             cleanup.enter_context(lab.start([*program, first, end - first], *cores))
             for first, end in pairwise(edges)
         ]
+        for process in server, *clients:  # after a failure, they then release their sockets side by side
+            cleanup.callback(process.signal, signal.SIGKILL)
         for step in "connect", "echo":
             with timed(run, step, server):
                 run.right[step] = in_turns(clients, step, deadline)
