@@ -48,8 +48,7 @@ def serving(mode, poller):
     server.on(JOIN)(lambda conn, message: server.group("room").add(conn))
     server.on(LAST)(lambda conn, message: conn.call_later(0, conn.close))
     try:
-        server.pair()
-        yield server
+        yield server.start()
         server.peer().ping(b"service goes on")
     finally:
         server.finish()
@@ -122,6 +121,13 @@ def during_a_close(fault):
                 conn.close()
                 assert peer.read_to_eof() == b""
                 wait_until(lambda: server.reasons)
+
+
+def at_the_first_connection(fault):
+    """That is when a loop makes most of its tables."""
+    for mode in ("inline", "threads", "queue") * 5 * EFFORT:
+        with serving(mode, "poll") as server, failing(fault, 3):
+            visit(server.addresses[0], 3)
 
 
 def while_adding_a_listener(fault):

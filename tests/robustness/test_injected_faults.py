@@ -58,3 +58,7 @@ def test_close_from_another_thread_needs_no_memory(survives):
 
 def test_listener_that_cannot_be_watched_is_tried_again(survives):
     survives("while_adding_a_listener", "WATCH")
+
+
+def test_connection_that_there_is_no_memory_for_is_refused(survives):
+    survives("at_the_first_connection", "MEMORY")
