@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from fastreactor._poll import socket_error
 from fastreactor.errors import CloseReason, FramingError
 from fastreactor.limits import Limits
 
@@ -184,7 +185,7 @@ class Reporter(RateLimitedLog):
         kind = MISHAPS[code]
         if kind == "accept_failed":
             advice = ACCEPT_ADVICE.get(detail, "they wait in the backlog")
-            self.warn(kind, "cannot accept connections (%s): %s", os.strerror(detail), advice)
+            self.warn(kind, "cannot accept connections (%s): %s", socket_error(detail).strerror, advice)
         elif kind == "too_many_connections":
             text = "refused %d connections: max_connections (%d) are open, or memory ran out"
             self.warn(kind, text, count, self._limits.max_connections)

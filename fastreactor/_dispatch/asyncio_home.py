@@ -47,8 +47,6 @@ class AsyncioHome:
             raise cancellation
 
     async def _wait(self, seconds: float | None) -> None:
-        if self._doorbell is not None:
-            await self._doorbell.connect()
         timer = None if seconds is None else self._loop.call_later(seconds, self._woken.set)
         try:
             await self._woken.wait()
@@ -71,7 +69,7 @@ class AsyncioHome:
             cleanup.callback(self._loop.remove_reader, first_loop.fileno())
         else:
             cleanup.callback(runner.queue.bell.close)
-            self._doorbell = Doorbell(runner.queue.bell.open(as_socket=True), turner.turn)
+            self._doorbell = Doorbell(runner.queue.bell.open(as_socket=True), turner.turn, engine.fail)
             cleanup.callback(self._doorbell.close)
         self._loop.call_soon(turner.turn)
         return engine.crew.is_nested
@@ -130,20 +128,32 @@ class Turner:
 class Doorbell(asyncio.Protocol):
     """Network threads announce work through a socket, which every kind of asyncio loop can wait on."""
 
-    def __init__(self, sock: socket.socket, turn: Callable[[], None]) -> None:
+    def __init__(
+        self, sock: socket.socket, turn: Callable[[], None], fail: Callable[[BaseException], None]
+    ) -> None:
         self._sock = sock
         self._turn = turn
+        self._fail = fail
         self._transport: asyncio.BaseTransport | None = None
-        self._connecting: asyncio.Task[None] | None = None
+        self._is_closed = False
+        self._start_connecting()
 
-    async def connect(self) -> None:
-        # No shield keeps off `asyncio.run`, which cancels every task when its program ends.
-        if self._connecting is None or self._connecting.cancelled():
-            self._connecting = asyncio.create_task(self._connect())
-        await asyncio.shield(self._connecting)
+    def _start_connecting(self) -> None:
+        self._connecting = asyncio.create_task(self._connect())
+        self._connecting.add_done_callback(self._connected)
 
     async def _connect(self) -> None:
         await asyncio.get_running_loop().create_connection(lambda: self, sock=self._sock.dup())
+
+    def _connected(self, task: asyncio.Task[None]) -> None:
+        if self._is_closed:
+            return
+        if task.cancelled():  # by `asyncio.run`, which cancels every task when its program ends
+            self._start_connecting()
+        elif (error := task.exception()) is not None:
+            self._fail(error)
+        else:
+            self._turn()  # an abandoned transport may have swallowed a ring
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = transport
@@ -152,8 +162,8 @@ class Doorbell(asyncio.Protocol):
         self._turn()
 
     def close(self) -> None:
-        if self._connecting is not None:
-            self._connecting.cancel()
+        self._is_closed = True
+        self._connecting.cancel()
         if self._transport is not None:
             self._transport.close()
 

@@ -1,7 +1,6 @@
 """Outgoing connections: resolving, connecting and reconnecting, on a thread that no handler can block."""
 
 import errno
-import os
 import random
 import socket
 import sys
@@ -16,7 +15,7 @@ from fastreactor._core.hub import Endpoint
 from fastreactor._core.reporting import Reporter, describe, escape
 from fastreactor._core.timers import Timer
 from fastreactor._dispatch.reactor import Reactor
-from fastreactor._poll import configure_tcp
+from fastreactor._poll import configure_tcp, socket_error
 
 Target = tuple[socket.AddressFamily, Any]
 
@@ -166,7 +165,7 @@ class Dialer:
             configure_tcp(self.sock, self.connector.keepalive)
             code = self.sock.connect_ex(address)
             if code not in (0, errno.EINPROGRESS) and (code != errno.EWOULDBLOCK or sys.platform != "win32"):
-                raise OSError(code, os.strerror(code))
+                raise socket_error(code)
             self.reactor.add_writer(self.sock, self.check_socket, self.sock)
         except OSError as error:
             return self.try_next(error)
@@ -184,10 +183,10 @@ class Dialer:
         code = sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
         try:
             if code:
-                raise OSError(code, os.strerror(code))
+                raise socket_error(code)
             # With nothing listening, a local port that the kernel happens to pick for us answers itself.
             if sock.getpeername() == sock.getsockname():
-                raise ConnectionRefusedError(errno.ECONNREFUSED, os.strerror(errno.ECONNREFUSED))
+                raise socket_error(errno.ECONNREFUSED)
         except OSError as error:
             return self.try_next(error)
         self.reactor.remove_writer(sock)

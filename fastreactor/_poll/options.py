@@ -1,6 +1,7 @@
 """Socket options, which differ between platforms."""
 
 import math
+import os
 import socket
 import sys
 
@@ -37,3 +38,12 @@ def configure_tcp(sock: socket.socket, keepalive_seconds: float) -> None:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, idle)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, interval)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, KEEPALIVE_PROBES)
+
+
+def socket_error(code: int) -> OSError:
+    """The exception for a code from `connect_ex`, SO_ERROR or the native layer."""
+    if sys.platform == "win32":
+        import ctypes
+
+        return ctypes.WinError(code)  # the C library has no text for Winsock's codes
+    return OSError(code, os.strerror(code))
