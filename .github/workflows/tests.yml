@@ -28,6 +28,11 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
+      - name: Install the programs that the tests run
+        if: runner.os == 'Linux'
+        run: |
+          sudo apt-get update -qq
+          grep -v '^#' .ci/apt-packages.txt | xargs sudo apt-get install -y -qq --no-install-recommends
       - run: python -m pip install -e ".[test]"
       - run: pytest
 
