@@ -146,6 +146,16 @@ def test_a_name_means_one_row_or_one_suite():
     assert len(names) == len(set(names))
 
 
+@pytest.mark.timeout(120)
+def test_a_small_million_checks_every_connection(lab, tmp_path):
+    options = ["--connections=600", "--workers=3", "--idle=0.01", "--no-accept-close", "--output", tmp_path]
+    command = [sys.executable, "-m", "bench.million", "--time-limit=100", *options]
+    printed = subprocess.run(command, cwd=lab.folder, stdout=subprocess.PIPE, text=True, check=True).stdout
+    assert "600 connections, held by 3 worker processes" in printed
+    for step in "connect", "echo", "broadcast", "stop":
+        assert f"| {step}: checked and right | 600 | all | met |" in printed
+
+
 def test_the_command_saves_rows_and_redraws_them(tmp_path):
     pytest.importorskip("matplotlib", reason="the command needs the bench extra")
 
