@@ -12,6 +12,7 @@ from fastreactor._cpython cimport (
 from fastreactor.framing.steps cimport bytes_data, is_bytes, size_of
 
 import sys
+from functools import partial
 
 from fastreactor.errors import FramingError
 from fastreactor.framing import faults
@@ -49,6 +50,9 @@ cdef class Message:
     def __contains__(self, name):
         return self.id is not None if name == "id" else name in self.fields
 
+    def __reduce__(self):
+        return partial(Message, self.body, self.id, **self.fields), ()
+
     def __repr__(self):
         body = self.body or b""
         parts = [repr(body) if len(body) <= 64 else f"{body[:48]!r}... ({len(body):,} bytes)"]
@@ -85,6 +89,12 @@ cdef class Framing:
     def decoder(self):
         """A new `Decoder` for one stream."""
         return Decoder(self)
+
+    def __copy__(self):
+        return self  # it is immutable
+
+    def __deepcopy__(self, memo, /):
+        return self
 
 
 cdef object encode(Framing framing, PyObject** values, Py_ssize_t positional, PyObject* names):

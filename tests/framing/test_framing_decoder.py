@@ -1,8 +1,10 @@
 """The socket-free decoder, its messages, and `encode`'s arguments."""
 
 import array
+import copy
 import enum
 import gc
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -130,3 +132,16 @@ def test_threads_sharing_a_decoder_take_each_message_once():
     with ThreadPoolExecutor(4) as pool:
         shares = pool.map(lambda _: [message.body for message in decoder], range(4))
         assert sorted(body for share in shares for body in share) == bodies
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda it: pickle.loads(pickle.dumps(it))])
+def test_a_message_can_be_copied_or_pickled(duplicate):
+    (message,) = MODBUS.decoder().feed(MODBUS.encode(b"body", id=3, transaction=7, unit=1))
+    twin = duplicate(message)
+    assert (twin.body, twin.id, twin.fields) == (b"body", 3, {"transaction": 7, "unit": 1})
+
+
+def test_settings_that_hold_a_framing_can_be_copied():
+    settings = {"binary": MODBUS, "text": Lines()}
+    assert copy.deepcopy(settings) == settings
+    assert copy.copy(MODBUS) is MODBUS
