@@ -60,7 +60,7 @@ class Server(Router, Scheduler):
             dispatch=dispatch,
             pool_size=pool_size,
             idle_timeout=idle_timeout,
-            heartbeat=check_heartbeat(heartbeat),
+            heartbeat=check_heartbeat(heartbeat, framing),
             limits=limits,
             poller=poller,
             busy_poll=busy_poll,
@@ -129,7 +129,7 @@ class Server(Router, Scheduler):
             router=router,
             ssl=ssl,
             proxy_protocol=proxy_protocol,
-            heartbeat=check_heartbeat(heartbeat),
+            heartbeat=check_heartbeat(heartbeat, framing or self.framing),
         )
         engine = self._next
         with engine.lock:
@@ -167,8 +167,9 @@ class Server(Router, Scheduler):
             "ssl": context,
             "server_hostname": server_hostname or host,
             "idle_timeout": idle_timeout,
+            "heartbeat": check_heartbeat(heartbeat, framing or self.framing),
+            "path": address if path else None,
         }
-        options |= {"heartbeat": check_heartbeat(heartbeat), "path": address if path else None}
 
         def make_endpoint(dialer: object) -> Endpoint:
             return self._endpoint(framing, routes, link=dialer, **options)

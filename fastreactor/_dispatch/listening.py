@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from fastreactor._core.reporting import describe
 from fastreactor._dispatch.router import Router
 from fastreactor._poll import configure_tcp
-from fastreactor.framing import Framing
+from fastreactor.framing import Duplex, Fixed, Framing, FramingError, Header, Lines
 from fastreactor.limits import Limits, check_seconds
 
 if TYPE_CHECKING:
@@ -26,16 +26,28 @@ class Heartbeat(NamedTuple):
     frame: bytes
 
 
-def check_heartbeat(heartbeat: Any) -> Heartbeat | None:
+def check_heartbeat(heartbeat: Any, framing: Framing) -> Heartbeat | None:
     if heartbeat is None:
         return None
     match heartbeat:
         case (interval, bytes() | bytearray() | memoryview() as frame) if frame:
             check_seconds("the heartbeat's interval", interval)
+            check_whole_frames(bytes(frame), framing.send if isinstance(framing, Duplex) else framing)
             return Heartbeat(interval, bytes(frame))
     raise TypeError(
         f'heartbeat must be (seconds, frame), such as (30, TLV.encode(b"", id=0)), not {heartbeat!r}'
     )
+
+
+def check_whole_frames(heartbeat: bytes, framing: Framing) -> None:
+    # Other framings may allow filler between frames, as STOMP and SIP do.
+    if isinstance(framing, Header | Fixed | Lines):
+        try:
+            framing.decoder().feed(heartbeat).eof()
+        except FramingError as error:
+            raise FramingError(
+                f"the heartbeat must be a whole frame of {framing!r}, made with its encode(), but {error}"
+            ) from None
 
 
 def check_type(name: str, value: object, wanted: type, example: str) -> None:

@@ -11,7 +11,7 @@ from feature_support import BACKLOG, SMALL_WINDOW, keep_up, linux_only, posix_on
 from support import KIB, frame, wait_until
 
 from fastreactor import TLV, Limits, Router, Server
-from fastreactor.framing import Lines
+from fastreactor.framing import Delimited, Duplex, Lines
 
 IDLE = 0.25
 BEAT = frame(0, b"beat")
@@ -212,3 +212,15 @@ def test_no_heartbeat_corrupts_a_connection_that_changed_its_framing(make_server
     unchanged.expect(frame(9) * 3)
     conn.close()
     assert switched.read_to_eof() == b""
+
+
+def test_a_heartbeat_that_is_not_a_whole_frame_is_refused():
+    for mistake in (
+        lambda: Server(heartbeat=(30, b"ping")),
+        lambda: Server(Duplex(receive=TLV, send=Lines()), heartbeat=(30, BEAT)),
+        lambda: Server().listen(0, framing=Lines(), heartbeat=(30, b"PING")),
+        lambda: Server().connect("127.0.0.1", 9000, heartbeat=(30, BEAT[:-1])),
+    ):
+        with pytest.raises(ValueError, match="heartbeat must be a whole frame"):
+            mistake()
+    Server(Delimited(b"\0"), heartbeat=(30, b"\n"))  # STOMP's is filler between frames

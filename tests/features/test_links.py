@@ -14,7 +14,7 @@ from feature_support import BACKLOG, WIDE, linux_only, logged, pattern, posix_on
 from support import ASYNC_MODES, KIB, MIB, PATIENCE, frame, wait_until
 
 from fastreactor import Limits, Router, Server
-from fastreactor.framing import Lines
+from fastreactor.framing import RAW, Lines
 
 
 def recorder():
@@ -166,7 +166,9 @@ def test_a_link_has_its_own_heartbeat_and_idle_timeout(make_server, unused_port)
     unused_port.listen()
     router, events = recorder()
     server = make_server().start()
-    server.connect(*unused_port.getsockname(), router=router, heartbeat=(0.01, b"!"), idle_timeout=0.2)
+    server.connect(
+        *unused_port.getsockname(), framing=RAW, router=router, heartbeat=(0.01, b"!"), idle_timeout=0.2
+    )
     with unused_port.accept()[0] as silent:
         silent.settimeout(PATIENCE)
         assert set(b"".join(iter(lambda: silent.recv(100), b""))) == set(b"!")
