@@ -297,7 +297,9 @@ class Server(Router, Scheduler):
 
     def _endpoint_for(self, listener: Listener, path: str | None) -> Endpoint:
         # The server's heartbeat is a frame in the server's framing, and would corrupt any other.
-        inherited = self._settings.heartbeat if listener.framing in (None, self.framing) else None
+        # A framing's repr is its whole description, so one that is written out twice still matches.
+        is_alike = repr(listener.framing or self.framing) == repr(self.framing)
+        inherited = self._settings.heartbeat if is_alike else None
         return self._endpoint(
             listener.framing,
             listener.router or self,

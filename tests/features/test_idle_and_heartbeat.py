@@ -224,3 +224,9 @@ def test_a_heartbeat_that_is_not_a_whole_frame_is_refused():
         with pytest.raises(ValueError, match="heartbeat must be a whole frame"):
             mistake()
     Server(Delimited(b"\0"), heartbeat=(30, b"\n"))  # STOMP's is filler between frames
+
+
+def test_a_listener_that_repeats_the_servers_description_inherits_its_heartbeat(make_server):
+    server = make_server(framing=Lines(), heartbeat=(0.01, b"PING\n"))
+    server.listen(0, framing=Lines())
+    server.start().peer().expect(b"PING\n")
