@@ -1,19 +1,15 @@
-"""The server: handlers, listeners and groups, assembled on an engine for each run."""
+"""The server as its user declares it: handlers, listeners, links and groups."""
 
 import os
 import socket
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from fastreactor._core.backplane import Backplane, GroupName
 from fastreactor._core.group import Group, Groups
 from fastreactor._core.hub import Endpoint
-from fastreactor._core.reporting import name_of
 from fastreactor._core.timers import Scheduler
-from fastreactor._dispatch.blocking_home import BlockingHome
-from fastreactor._dispatch.engine import Engine
+from fastreactor._dispatch.launcher import Launcher
 from fastreactor._dispatch.links import Link
 from fastreactor._dispatch.listening import (
     Listener,
@@ -70,13 +66,7 @@ class Server(Router, Scheduler):
         """Carries groups between processes, if set before the server starts."""
         self._groups = Groups()
         self._groups.learn(framing)
-        self._link_routers: set[Router] = set()
-        self._claim = threading.Lock()  # held while running
-        self._on_asyncio = False
-        self._background: threading.Thread | None = None
-        # `_engine` is the current run's or the last one's, and `_next` gets timers and links.
-        self._engine = self._next = Engine(self._settings, None)
-        self._schedule_on(self._next.strand)
+        self._launcher = Launcher(self, self._settings)
 
     @property
     def framing(self) -> Framing:
@@ -89,7 +79,7 @@ class Server(Router, Scheduler):
     @property
     def addresses(self) -> list[Any]:
         """`(host, port)` for each bound socket, or a Unix socket's path. Empty until the server starts."""
-        return list(self._engine.addresses)
+        return list(self._launcher.engine.doors.addresses)
 
     def on_start(self, hook: ServerHook) -> ServerHook:
         """After binding, and before any connection or timer. An exception keeps the server from starting."""
@@ -131,11 +121,11 @@ class Server(Router, Scheduler):
             proxy_protocol=proxy_protocol,
             heartbeat=check_heartbeat(heartbeat, framing or self.framing),
         )
-        engine = self._next
-        with engine.lock:
-            if engine.is_open:
-                self._check_can_await(async_callbacks(router or self))
-                engine.add_listener(self, listener)
+        doors = self._launcher.next.doors
+        with doors.lock:
+            if doors.is_open:
+                self._launcher.check_can_await(async_callbacks(router or self))
+                doors.add_listener(listener, self._endpoint_for)
             self.listeners.append(listener)
 
     def connect(
@@ -159,10 +149,7 @@ class Server(Router, Scheduler):
         check_protocol(framing, router, context, server_side=False)
         check_seconds("timeout", timeout)
         routes = router or self
-        if self._next.is_open:
-            self._check_can_await(async_callbacks(routes))
-        else:
-            self._link_routers.add(routes)
+        self._launcher.expect_link(routes)
         options: dict[str, Any] = {
             "ssl": context,
             "server_hostname": server_hostname or host,
@@ -176,7 +163,7 @@ class Server(Router, Scheduler):
 
         make_endpoint(None)  # a bad option is an error here, not at the first attempt
         link = Link(address, reconnect, timeout)
-        self._next.add_link(link, make_endpoint)
+        self._launcher.next.doors.add_link(link, make_endpoint)
         return link
 
     def group(self, name: GroupName) -> Group:
@@ -189,108 +176,35 @@ class Server(Router, Scheduler):
 
     def stats(self) -> Stats:
         """Figures for the current run, or else the last one. Any thread."""
-        return self._engine.stats()
+        return self._launcher.engine.stats()
 
     def run(self) -> None:
         """Serve in this thread until `stop()`, SIGINT or SIGTERM, and then stop gracefully."""
-        with self._running(self._claim_engine(inside_asyncio=False)) as engine:
-            self._run(engine, owns_signals=True)
+        self._launcher.run()
 
     async def serve(self) -> None:
         """Serve inside the running asyncio loop until `stop()`. Cancelling it stops gracefully."""
-        with self._running(self._claim_engine(inside_asyncio=True)) as engine:
-            await self._serve(engine, owns_signals=False)
+        await self._launcher.serve()
 
     def stop(self) -> None:
         """Begin a graceful stop. Never blocks, and is safe anywhere, signal handlers included."""
-        self._engine.request_stop()
+        self._launcher.engine.request_stop()
 
     def __enter__(self) -> Self:
         """Serve in the background, listening on return."""
-        engine = self._claim_engine(inside_asyncio=False)
-        engine.stop_requested = False
-
-        def run() -> None:
-            try:
-                with self._running(engine):
-                    self._run(engine, owns_signals=False)
-            except BaseException as error:
-                engine.failure = error
-
-        self._background = threading.Thread(target=run, name="fastreactor", daemon=True)
-        self._background.start()
-        try:
-            while not (engine.started.wait(0.02) or engine.finished.is_set()):
-                pass
-        finally:
-            if not engine.started.is_set():
-                self.__exit__()
+        self._launcher.start_thread()
         return self
 
     def __exit__(self, *_: object) -> None:
-        engine, background, self._background = self._engine, self._background, None
-        engine.request_stop()
-        if background is None:
-            return
-        try:
-            background.join()
-        except KeyboardInterrupt:
-            engine.cut_short()
-            engine.finished.wait()
-            raise
-        if engine.failure is not None:
-            raise engine.failure
-
-    def _claim_engine(self, *, inside_asyncio: bool) -> Engine:
-        routers = {self, *self._link_routers, *(listener.router or self for listener in self.listeners)}
-        awaited = [callback for router in routers for callback in async_callbacks(router)]
-        if self._settings.dispatch != "inline":
-            self._check_can_await(awaited)
-        if not self._claim.acquire(blocking=False):
-            raise RuntimeError("this server is already running")
-        self._on_asyncio = self._settings.dispatch == "inline" and (inside_asyncio or bool(awaited))
-        self._engine = self._next
-        return self._engine
-
-    @contextmanager
-    def _running(self, engine: Engine) -> Iterator[Engine]:
-        try:
-            yield engine
-        finally:
-            self._next = Engine(self._settings, engine)
-            self._schedule_on(self._next.strand)
-            self._link_routers.clear()
-            self._claim.release()
-            engine.finished.set()
-
-    def _run(self, engine: Engine, *, owns_signals: bool) -> None:
-        if self._on_asyncio:
-            import asyncio
-
-            asyncio.run(self._serve(engine, owns_signals=owns_signals))
-        else:
-            BlockingHome().run(engine, self, owns_signals=owns_signals)
-
-    async def _serve(self, engine: Engine, *, owns_signals: bool) -> None:
-        from fastreactor._dispatch.asyncio_home import AsyncioHome
-
-        await AsyncioHome(runs_handlers=self._on_asyncio).run(engine, self, owns_signals=owns_signals)
+        self._launcher.end_thread()
 
     def _check(self, role: str, callback: Callback, parameters: Sequence[str]) -> None:
         super()._check(role, callback, parameters)
-        if self._claim.locked() and is_async(callback):
-            self._check_can_await([callback])
+        if self._launcher.is_running and is_async(callback):
+            self._launcher.check_can_await([callback])
 
-    def _check_can_await(self, callbacks: Sequence[Callback]) -> None:
-        if not callbacks or self._on_asyncio:
-            return
-        problem = f"{name_of(callbacks[0])} is `async def`"
-        if self._settings.dispatch == "inline":
-            raise RuntimeError(f"{problem}, but this server started without asyncio; register it beforehand")
-        raise ValueError(
-            f'{problem}, but dispatch="{self._settings.dispatch}" runs handlers on threads that have no '
-            'event loop; make it a plain function, or use dispatch="inline"'
-        )
+    def _routers(self) -> set[Router]:
+        return {self, *(listener.router or self for listener in self.listeners)}
 
     def _server_hooks(self, name: str) -> Sequence[Callback]:
         return tuple(self._hook_lists.get(name, ()))

@@ -1,14 +1,11 @@
 """One run of a server, from binding to joining its threads."""
 
 import atexit
-import itertools
-import os
-import socket
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from fastreactor._core.backplane import Backplane
 from fastreactor._core.group import Groups
@@ -18,16 +15,14 @@ from fastreactor._core.reporting import Reporter
 from fastreactor._core.strand import Strand, strand_without_socket
 from fastreactor._core.timers import call_soon
 from fastreactor._dispatch.crew import Crew
+from fastreactor._dispatch.doors import Doors
 from fastreactor._dispatch.forking import disown_after_fork, exit_child
-from fastreactor._dispatch.listening import Listener, bind, raise_descriptor_limit
+from fastreactor._dispatch.listening import Listener, raise_descriptor_limit
 from fastreactor._dispatch.router import Callback
 from fastreactor._dispatch.settings import Settings
 from fastreactor._dispatch.signals import signal_wakeups, stop_signals
 from fastreactor._dispatch.stopping import Patience, Steps
 from fastreactor.stats import Stats
-
-if TYPE_CHECKING:
-    from fastreactor._dispatch.links import Connector, Dialer, Link
 
 
 class Home(Protocol):
@@ -65,8 +60,8 @@ class Engine:
     hub: Hub
     crew: Crew
     strand: Strand
+    doors: Doors
     _is_spent: bool
-    _waiting_links: "list[tuple[Link, Callable[[Dialer], Endpoint]]]"
 
     def __init__(self, settings: Settings, previous: "Engine | None") -> None:
         self.settings = settings
@@ -76,29 +71,21 @@ class Engine:
             self.hub = Hub(settings.limits, reporter, previous.hub if previous else None)
             self.crew = Crew(settings, self.hub)
             self.strand = strand_without_socket(self.crew.first_wire)
-            self._waiting_links = []
+            self.doors = Doors(self.crew, reporter, settings.limits, None)
         else:  # it could not bind, so its timers and links still await a start
             self.hub, self.crew, self.strand = previous.hub, previous.crew, previous.strand
-            self._waiting_links = previous._waiting_links
+            self.doors = Doors(self.crew, self.hub.reporter, settings.limits, previous.doors)
         self.reporter = self.hub.reporter
         self.reporter.fatal = self.fail
-        self.addresses: list[tuple[str, int] | str] = []
         self.failure: BaseException | None = None
         self.stop_requested = False
         self.started = threading.Event()
         self.finished = threading.Event()
-        self.lock = threading.RLock()  # over the listeners, the links and `is_open`
-        self.is_open = False  # to more listeners
         self._home: Home | None = None
         self._home_thread = threading.current_thread()
         self._patience = Patience(settings.limits, self._count_progress, self._give_up)
         self._backplane: Backplane | None = None
-        self._listening = ExitStack()
         self._signals = ExitStack()
-        self._unarmed: list[tuple[socket.socket, Endpoint]] = []
-        self._connector: Connector | None = None
-        self._is_accepting = False
-        self._lanes = itertools.count()
         self._forked = self.was_signalled = False
 
     # Any thread.
@@ -130,29 +117,6 @@ class Engine:
             ]
         )
 
-    def add_listener(self, app: App, listener: Listener) -> None:
-        """Holding `lock`, while `is_open`."""
-        with ExitStack() as cleanup:
-            sockets = bind(listener, self.settings.limits, cleanup)
-            self._listening.push(cleanup.pop_all())
-        for sock in sockets:
-            name = sock.getsockname()
-            address = name[:2] if isinstance(name, tuple) else listener.path or os.fsdecode(name)
-            self.addresses.append(address)
-            self._unarmed.append(
-                (sock, app._endpoint_for(listener, address if isinstance(address, str) else None))
-            )
-        if self._is_accepting:
-            self._arm_listeners()
-
-    def add_link(self, link: "Link", make_endpoint: "Callable[[Dialer], Endpoint]") -> None:
-        with self.lock:
-            self._waiting_links.append((link, make_endpoint))
-            if self._is_accepting:
-                self._dial_links()
-            elif self.started.is_set():
-                link.close()
-
     # The home thread.
 
     def lifecycle(self, app: App, home: Home, *, owns_signals: bool) -> Steps:
@@ -172,7 +136,7 @@ class Engine:
         except Exception as error:
             self.failure = self.failure or error
         if not self.started.is_set():
-            self.addresses.clear()
+            self.doors.addresses.clear()
         if self.failure is not None:
             raise self.failure
 
@@ -185,13 +149,11 @@ class Engine:
         cleanup.callback(atexit.unregister, self._stop_at_exit)
         disown_after_fork(self, Engine._disown)
         raise_descriptor_limit()
-        cleanup.push(self._listening)
-        with self.lock:
-            for listener in app.listeners:
-                self.add_listener(app, listener)
-            self.is_open = self._is_spent = True
+        cleanup.callback(self.doors.unbind)
+        self.doors.open(app.listeners, app._endpoint_for)
+        self._is_spent = True
         cleanup.callback(self.crew.close)
-        cleanup.callback(self._close_doors)
+        cleanup.callback(self.doors.close)
         self.crew.open(on_asyncio=home.runs_handlers_on_asyncio)
         if owns_signals:
             self._signals.enter_context(signal_wakeups(self.crew.loops[0], self._wake))
@@ -230,17 +192,14 @@ class Engine:
             return
         if self.settings.dispatch == "inline":
             self.hub.slow_handler_ms = max(1, round(self.settings.limits.slow_handler * 1000))
-        with self.lock:
-            self._is_accepting = True
-            self._arm_listeners()
-            self._dial_links()
-            self.started.set()
+        self.doors.admit()
+        self.started.set()
 
     def _stop(self, app: App) -> Steps:
         wait, hub, groups = self._patience.wait, self.hub, app._groups
-        self._close_doors()
+        self.doors.close()
         yield from self._on_loops(self.crew.loops[:1], Loop.stop_listening)
-        self._listening.close()
+        self.doors.unbind()
         # Links go on until then, as the answers to the last requests may come through them.
         for links in (False, True):
             yield from self._on_loops(self.crew.loops, partial(Loop.cut_off, links=links))
@@ -290,37 +249,6 @@ class Engine:
         if self._home is not None:
             self._home.cancel_tasks()
 
-    def _arm_listeners(self) -> None:
-        unarmed, self._unarmed = self._unarmed, []
-        for sock, endpoint in unarmed:
-            self.crew.loops[0].submit(partial(self.crew.loops[0].listen, sock.fileno(), endpoint))
-
-    def _dial_links(self) -> None:
-        if self._waiting_links and self._connector is None:
-            from fastreactor._dispatch.links import Connector
-
-            self._connector = Connector(self.reporter, self.settings.limits.keepalive, self._adopt)
-        while self._waiting_links and self._connector is not None:
-            self._connector.add(*self._waiting_links.pop(0))
-
-    def _adopt(self, fd: int, endpoint: Endpoint) -> None:
-        def adopt() -> None:
-            try:
-                loop.adopt(fd, endpoint)
-            except (OSError, MemoryError) as error:
-                endpoint.link.failed(error)
-
-        loop = self.crew.loops[next(self._lanes) % len(self.crew.loops)]
-        loop.submit(adopt)
-
-    def _close_doors(self) -> None:
-        """No new listeners or links from here on."""
-        with self.lock:
-            self.is_open = self._is_accepting = False
-            connector, self._connector = self._connector, None
-        if connector is not None:
-            connector.close()
-
     def _wake(self) -> None:
         if (home := self._home) is not None and not self._forked:
             home.wake()
@@ -338,17 +266,17 @@ class Engine:
         if self._home_thread.is_alive() and self._home_thread is not threading.current_thread():
             self.finished.wait(self.settings.limits.max_stop_time + self.settings.limits.stop_timeout)
         else:
-            self._close_doors()
+            self.doors.close()
             self.crew.close()
 
     def _disown(self) -> None:
         if self.finished.is_set():
             return
         self._forked = self.stop_requested = True
-        self.lock, self.finished, self._connector = threading.RLock(), threading.Event(), None
+        self.finished = threading.Event()
         self.finished.set()
         self.crew.disown()
-        self._listening.close()
+        self.doors.disown()
         self._signals.close()
         atexit.unregister(self._stop_at_exit)
 

@@ -147,7 +147,7 @@ class Worker:
             self._redis.occupancy_changed(name)
 
     def begin_finishing(self) -> None:
-        engine = self._server._engine
+        engine = self._server._launcher.engine
         if not engine.was_signalled and engine.failure is None:
             self._say(Note.STOP)  # the app means the whole server; a signal may mean this process alone
         if self._redis:
@@ -202,7 +202,7 @@ class Worker:
                 self._all_are_stopping = True
                 self._server.stop()
             case Note.HURRY:
-                self._server._engine.cut_short()
+                self._server._launcher.engine.cut_short()
             case Note.PROGRESS:
                 self._heard += 1
             case Note.RELEASE:
