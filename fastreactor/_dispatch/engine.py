@@ -61,12 +61,12 @@ class Engine:
     crew: Crew
     strand: Strand
     doors: Doors
-    _is_spent: bool
+    is_spent: bool
 
     def __init__(self, settings: Settings, previous: "Engine | None") -> None:
         self.settings = settings
-        self._is_spent = False
-        if previous is None or previous._is_spent:
+        self.is_spent = False
+        if previous is None or previous.is_spent:
             reporter = Reporter(settings.limits, self.fail)
             self.hub = Hub(settings.limits, reporter, previous.hub if previous else None)
             self.crew = Crew(settings, self.hub)
@@ -151,7 +151,7 @@ class Engine:
         raise_descriptor_limit()
         cleanup.callback(self.doors.unbind)
         self.doors.open(app.listeners, app._endpoint_for)
-        self._is_spent = True
+        self.is_spent = True
         cleanup.callback(self.crew.close)
         cleanup.callback(self.doors.close)
         self.crew.open(on_asyncio=home.runs_handlers_on_asyncio)

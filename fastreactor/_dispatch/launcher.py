@@ -116,7 +116,8 @@ class Launcher:
         finally:
             self.next = Engine(self._settings, engine)
             self._app._schedule_on(self.next.strand)
-            self._link_routers.clear()
+            if engine.is_spent:  # else it could not bind, and its links await the next start
+                self._link_routers.clear()
             self._claim.release()
             engine.finished.set()
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import socket
 import threading
 
 import pytest
@@ -295,3 +296,19 @@ def test_serve_returns_after_stop(make_server_in, run):
     server = make_server_in("async")
     server.call_soon(server.stop)
     assert run(server.serve()) is None
+
+
+def test_an_async_link_survives_a_start_that_could_not_bind():
+    server, router, connected = Server(), Router(), threading.Event()
+
+    @router.on_connect
+    async def joined(conn):
+        connected.set()
+
+    with socket.create_server(("127.0.0.1", 0)) as squatter:
+        server.listen(squatter.getsockname()[1])
+        server.connect(*squatter.getsockname(), router=router)
+        with pytest.raises(OSError, match="cannot listen"):
+            server.run()
+    with server:
+        assert connected.wait(PATIENCE)
