@@ -7,9 +7,10 @@ from typing import Protocol
 
 from fastreactor._core.reporting import name_of
 from fastreactor._core.strand import Strand
+from fastreactor._core.timers import Timer
 from fastreactor._dispatch.blocking_home import BlockingHome
 from fastreactor._dispatch.engine import App, Engine
-from fastreactor._dispatch.router import Callback, Router, async_callbacks
+from fastreactor._dispatch.router import Callback, Router, async_callbacks, is_async
 from fastreactor._dispatch.settings import Settings
 
 
@@ -28,6 +29,7 @@ class Launcher:
         self._on_asyncio = False
         self._background: threading.Thread | None = None
         self._link_routers: set[Router] = set()
+        self._async_timers: list[tuple[Timer, Callback]] = []
         self.engine = Engine(settings, None)
         """The current run's, or else the last one's."""
         self.next = self.engine
@@ -43,6 +45,12 @@ class Launcher:
             self.check_can_await(async_callbacks(router))
         else:
             self._link_routers.add(router)
+
+    def expect_timer(self, timer: Timer, function: Callback) -> Timer:
+        """An async timer that is set before the start asks for asyncio, as an async handler does."""
+        if not self._claim.locked() and is_async(function):
+            self._async_timers.append((timer, function))
+        return timer
 
     def check_can_await(self, callbacks: Sequence[Callback]) -> None:
         if not callbacks or self._on_asyncio:
@@ -101,6 +109,7 @@ class Launcher:
     def _claim_engine(self, *, inside_asyncio: bool) -> Engine:
         routers = self._app._routers() | self._link_routers
         awaited = [callback for router in routers for callback in async_callbacks(router)]
+        awaited += [function for timer, function in self._async_timers if not timer.cancelled]
         if self._settings.dispatch != "inline":
             self.check_can_await(awaited)
         if not self._claim.acquire(blocking=False):
@@ -116,8 +125,9 @@ class Launcher:
         finally:
             self.next = Engine(self._settings, engine)
             self._app._schedule_on(self.next.strand)
-            if engine.is_spent:  # else it could not bind, and its links await the next start
+            if engine.is_spent:  # else it could not bind, and its links and timers await the next start
                 self._link_routers.clear()
+                self._async_timers.clear()
             self._claim.release()
             engine.finished.set()
 

@@ -312,3 +312,28 @@ def test_an_async_link_survives_a_start_that_could_not_bind():
             server.run()
     with server:
         assert connected.wait(PATIENCE)
+
+
+@pytest.mark.parametrize(
+    ("method", "delay"), [("call_soon", ()), ("call_later", [0]), ("call_every", [0.01])]
+)
+def test_an_async_timer_alone_is_enough_to_run_on_asyncio(method, delay):
+    server, ticked = Server(), threading.Event()
+
+    async def tick():
+        await asyncio.sleep(0)
+        ticked.set()
+
+    getattr(server, method)(*delay, tick)
+    with server:
+        assert ticked.wait(PATIENCE)
+
+
+def test_an_async_timer_on_the_logic_queue_is_refused_at_start_unless_cancelled():
+    server = Server(dispatch="queue")
+    timer = server.call_later(0, asyncio.sleep, 0)
+    with pytest.raises(ValueError, match="no event loop"):
+        server.run()
+    timer.cancel()
+    server.call_soon(server.stop)
+    server.run()
