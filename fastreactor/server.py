@@ -210,6 +210,14 @@ class Server(Router, Scheduler):
     def __exit__(self, *_: object) -> None:
         self._launcher.end_thread()
 
+    async def __aenter__(self) -> Self:
+        """`serve()` in a task of its own, listening on return."""
+        await self._launcher.start_task()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._launcher.end_task()
+
     def _check(self, role: str, callback: Callback, parameters: Sequence[str]) -> None:
         super()._check(role, callback, parameters)
         if self._launcher.is_running and is_async(callback):

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from fastreactor._core.reporting import name_of
 from fastreactor._core.strand import Strand
@@ -12,6 +12,11 @@ from fastreactor._dispatch.blocking_home import BlockingHome
 from fastreactor._dispatch.engine import App, Engine
 from fastreactor._dispatch.router import Callback, Router, async_callbacks, is_async
 from fastreactor._dispatch.settings import Settings
+
+if TYPE_CHECKING:
+    from asyncio import Task
+
+ALREADY_RUNNING = "this server is already running"
 
 
 class Launchable(App, Protocol):
@@ -28,6 +33,7 @@ class Launcher:
         self._claim = threading.Lock()  # held while running
         self._on_asyncio = False
         self._background: threading.Thread | None = None
+        self._task: Task[None] | None = None
         self._link_routers: set[Router] = set()
         self._async_timers: list[tuple[Timer, Callback]] = []
         self.engine = Engine(settings, None)
@@ -106,6 +112,32 @@ class Launcher:
         if engine.failure is not None:
             raise engine.failure
 
+    async def start_task(self) -> None:
+        """Like `start_thread`, inside the running asyncio loop."""
+        import asyncio
+
+        if self.is_running:
+            raise RuntimeError(ALREADY_RUNNING)
+        engine = self.next
+        engine.stop_requested = False
+        task = asyncio.create_task(self.serve())
+        try:
+            while not (engine.started.is_set() or task.done()):
+                await asyncio.wait([task], timeout=0.002)
+        except asyncio.CancelledError:
+            task.cancel()
+            await task
+            raise
+        if task.done():
+            task.result()
+        self._task = task
+
+    async def end_task(self) -> None:
+        task, self._task = self._task, None
+        self.engine.request_stop()
+        if task is not None:
+            await task
+
     def _claim_engine(self, *, inside_asyncio: bool) -> Engine:
         routers = self._app._routers() | self._link_routers
         awaited = [callback for router in routers for callback in async_callbacks(router)]
@@ -113,7 +145,7 @@ class Launcher:
         if self._settings.dispatch != "inline":
             self.check_can_await(awaited)
         if not self._claim.acquire(blocking=False):
-            raise RuntimeError("this server is already running")
+            raise RuntimeError(ALREADY_RUNNING)
         self._on_asyncio = self._settings.dispatch == "inline" and (inside_asyncio or bool(awaited))
         self.engine = self.next
         return self.engine

@@ -8,7 +8,7 @@ import threading
 import pytest
 from support import ASYNC_MODES, KIB, MIB, PATIENCE, frame, wait_until
 
-from fastreactor import Limits, Router, Server
+from fastreactor import Limits, Router, Server, connect_async
 
 in_async_modes = pytest.mark.parametrize("mode", ASYNC_MODES)
 
@@ -337,3 +337,48 @@ def test_an_async_timer_on_the_logic_queue_is_refused_at_start_unless_cancelled(
     timer.cancel()
     server.call_soon(server.stop)
     server.run()
+
+
+@pytest.mark.parametrize("dispatch", ["inline", "queue", "strand"])
+def test_async_with_listens_on_entry_and_stops_on_exit(dispatch):
+    server, stops = Server(dispatch=dispatch), []
+    server.on(1)(lambda conn, message: conn.reply(message, b"pong"))
+    server.on_stop(lambda: stops.append("stopped"))
+    server.listen(0)
+
+    async def main():
+        for runs in (1, 2):
+            async with server, connect_async(*server.addresses[0], timeout=PATIENCE) as client:
+                with pytest.raises(RuntimeError, match="already running"):
+                    await server.__aenter__()
+                assert (await client.request(b"", id=1)).body == b"pong"
+            assert len(stops) == runs
+
+    asyncio.run(main())
+
+
+def test_async_with_raises_what_kept_the_server_from_starting():
+    server = Server()
+    with socket.create_server(("127.0.0.1", 0)) as squatter:
+        server.listen(squatter.getsockname()[1])
+        with pytest.raises(OSError, match="cannot listen"):
+            asyncio.run(server.__aenter__())
+
+
+def test_cancelling_async_with_during_on_start_leaves_the_server_stopped():
+    server, history = Server(), []
+    server.on_stop(lambda: history.append("stopped"))
+
+    async def main():
+        entering = asyncio.create_task(server.__aenter__())
+
+        @server.on_start
+        async def start_slowly():
+            entering.cancel()
+            await asyncio.sleep(0.01)
+
+        with pytest.raises(asyncio.CancelledError):
+            await entering
+        assert history == ["stopped"]
+
+    asyncio.run(main())
