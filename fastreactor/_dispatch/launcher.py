@@ -167,6 +167,10 @@ class Launcher:
         if self._on_asyncio:
             import asyncio
 
+            if asyncio._get_running_loop() is not None:
+                raise RuntimeError(
+                    "run() cannot start asyncio inside a running loop; use `await server.serve()`"
+                )
             asyncio.run(self._serve(engine, owns_signals=owns_signals))
         else:
             BlockingHome().run(engine, self._app, owns_signals=owns_signals)

@@ -382,3 +382,14 @@ def test_cancelling_async_with_during_on_start_leaves_the_server_stopped():
         assert history == ["stopped"]
 
     asyncio.run(main())
+
+
+def test_run_inside_a_running_loop_points_to_serve():
+    server = Server()
+
+    @server.on_start
+    async def main():
+        server.run()
+
+    with pytest.raises(RuntimeError, match=r"await server\.serve"):
+        asyncio.run(main())
