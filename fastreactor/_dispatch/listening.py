@@ -145,6 +145,8 @@ def bind_port(host: str, port: int, cleanup: ExitStack, reuse_port: bool) -> lis
         found = socket.getaddrinfo(host or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
     except OSError as error:
         raise cannot_listen((host, port), error) from None
+    except UnicodeError:  # from the IDNA codec, as for "10.0..1"
+        raise cannot_listen((host, port), OSError(errno.EINVAL, "not a valid host name")) from None
     sockets, absent = [], OSError()
     for family, address in sorted({(entry[0], entry[4]) for entry in found}):
         try:

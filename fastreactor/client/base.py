@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import socket
 from collections.abc import Iterator
@@ -116,6 +117,8 @@ class BaseClient:
             yield
         except OSError as error:
             raise self._named(error, "cannot connect to") from None
+        except UnicodeError:  # From the IDNA codec, as for "10.0..1".
+            raise self._named(OSError(errno.EINVAL, "not a valid host name"), "cannot connect to") from None
 
     def _fail(self, error: OSError) -> None:
         self._broken = True

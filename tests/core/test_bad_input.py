@@ -7,7 +7,7 @@ import socket
 import pytest
 from support import frame
 
-from fastreactor import Connection, FramingError, Limits, Server
+from fastreactor import Connection, FramingError, Limits, Server, connect
 from fastreactor.framing import Lines
 
 
@@ -142,3 +142,12 @@ def test_misusing_a_connection_raises_and_leaves_it_working(make_inline_server):
         with pytest.raises((TypeError, ValueError, BufferError)):
             mistake()
     peer.ping()
+
+
+def test_a_malformed_host_is_named_like_any_other_bad_address():
+    server = Server()
+    server.listen(0, "127.0..1")
+    with pytest.raises(OSError, match=r"cannot listen on 127\.0\.\.1:0: not a valid host name"):
+        server.run()
+    with pytest.raises(OSError, match=r"cannot connect to 127\.0\.\.1:1: not a valid host name"):
+        connect("127.0..1", 1)
