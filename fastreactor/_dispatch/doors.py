@@ -85,6 +85,8 @@ class Doors:
         with self.lock:
             self.is_open = False
             connector, self._connector = self._connector, None
+            while self._waiting_links:  # on_start failed, so they were never dialled
+                self._waiting_links.pop()[0].close()
         if connector is not None:
             connector.close()
 

@@ -151,3 +151,12 @@ def test_a_malformed_host_is_named_like_any_other_bad_address():
         server.run()
     with pytest.raises(OSError, match=r"cannot connect to 127\.0\.\.1:1: not a valid host name"):
         connect("127.0..1", 1)
+
+
+def test_a_failed_on_start_closes_the_links_that_were_waiting():
+    server = Server()
+    server.on_start(lambda: 1 / 0)
+    link = server.connect("127.0.0.1", 1)  # never dialled
+    with pytest.raises(ZeroDivisionError):
+        server.run()
+    assert link.closed
