@@ -4,6 +4,7 @@
 # builds a dict for every call of a method that takes `**fields`. So those are installed by hand.
 
 from cpython.object cimport PyObject, PyTypeObject
+from libc.string cimport memcpy
 
 
 cdef extern from "structmember.h":
@@ -56,3 +57,26 @@ cdef inline int install_method(owner, PyMethodDef* storage, const char* name, vo
                                const char* doc) except -1:
     storage[0] = PyMethodDef(name, function, METH_FASTCALL | METH_KEYWORDS, doc)
     return install(owner, name, PyDescr_NewMethod(<PyTypeObject*>owner, storage))
+
+
+cdef inline void copy_bytes(char* into, const char* data, Py_ssize_t size) noexcept nogil:
+    # A short copy is two overlapping moves of a constant size, which cost less than calling memcpy.
+    if size > 128:
+        memcpy(into, data, size)
+    elif size > 64:
+        copy_ends(into, data, size, 64)
+    elif size > 32:
+        copy_ends(into, data, size, 32)
+    elif size >= 16:
+        copy_ends(into, data, size, 16)
+    elif size >= 8:
+        copy_ends(into, data, size, 8)
+    elif size >= 4:
+        copy_ends(into, data, size, 4)
+    elif size:
+        into[0], into[size >> 1], into[size - 1] = data[0], data[size >> 1], data[size - 1]
+
+
+cdef inline void copy_ends(char* into, const char* data, Py_ssize_t size, Py_ssize_t piece) noexcept nogil:
+    memcpy(into, data, piece)
+    memcpy(into + size - piece, data + size - piece, piece)

@@ -7,7 +7,7 @@ from cpython.object cimport PyObject
 from fastreactor._core.channel cimport LOCAL, RETIRED, REVIEW, channel_address, stamp_of
 from fastreactor._core.hub cimport Endpoint, idle_milliseconds
 from fastreactor._core.output cimport flush_early
-from fastreactor._core.sending cimport draft_raw, owns, send_frame
+from fastreactor._core.sending cimport add_to_burst, draft_raw, owns, send_frame
 from fastreactor._core.session cimport Session
 from fastreactor._core.strand cimport Attachment
 from fastreactor._core.timers cimport new_timer, start_timer
@@ -214,6 +214,8 @@ cdef inline object send_call(Connection conn, Call* call, Message request):
     with cython.critical_section(conn):
         framing = conn.codec
     body = framing.draft(&draft, call, request)
+    if add_to_burst(conn.wire, conn.channel, &draft):
+        return True
     return <bint>send_frame(conn.wire, conn.channel, &draft, body)
 
 

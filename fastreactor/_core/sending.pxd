@@ -2,12 +2,12 @@
 # So does the owner while a channel has mail waiting, or its frame would overtake that mail.
 
 from libc.stdint cimport int64_t
-from libc.string cimport memcpy
 
 from fastreactor._core.buffer cimport Buffer
 from fastreactor._core.channel cimport Channel
 from fastreactor._core.outbox cimport outbox_claim
 from fastreactor._core.wire cimport Wire, count
+from fastreactor._cpython cimport copy_bytes
 from fastreactor._poll.system cimport fr_load8, fr_load64, fr_thread_id
 from fastreactor.framing.codec cimport Draft
 
@@ -21,13 +21,10 @@ cdef inline Py_ssize_t frame_size(Draft* draft) noexcept nogil:
 
 
 cdef inline void copy_frame(char* into, Draft* draft) noexcept nogil:
-    if draft.header_size == 4:
-        memcpy(into, draft.header, 4)  # a constant size needs no call
-    else:
-        memcpy(into, draft.header, draft.header_size)
-    memcpy(into + draft.header_size, draft.body, draft.body_size)
+    copy_bytes(into, draft.header, draft.header_size)
+    copy_bytes(into + draft.header_size, draft.body, draft.body_size)
     if draft.trailer_size:
-        memcpy(into + draft.header_size + draft.body_size, draft.trailer, draft.trailer_size)
+        copy_bytes(into + draft.header_size + draft.body_size, draft.trailer, draft.trailer_size)
 
 
 cdef inline void draft_raw(Draft* draft, const char* data, Py_ssize_t size) noexcept nogil:
@@ -38,7 +35,20 @@ cdef inline void draft_raw(Draft* draft, const char* data, Py_ssize_t size) noex
 # Any thread, with the GIL. 1 if queued, 0 if the connection is closed. `body` holds the draft's body.
 cdef int send_frame(Wire wire, Channel* channel, Draft* draft, object body) except -1
 
-# The same for many Strands of one loop. Returns how many it was queued for.
+
+cdef inline bint add_to_burst(Wire wire, Channel* channel, Draft* draft) noexcept nogil:
+    # The short cut for a small frame that follows another. If False, it is for `send_frame`.
+    if not owns(wire) or fr_load64(&channel.in_mail) | fr_load8(&channel.refusing) or not channel.dirty:
+        return False
+    cdef char* into = outbox_claim(&channel.outbox, frame_size(draft))
+    if into == NULL:
+        return False
+    copy_frame(into, draft)
+    count(&wire.messages_out, 1)
+    return True
+
+
+# The same as `send_frame`, for many Strands of one loop. Returns how many it was queued for.
 cdef Py_ssize_t fan_out(Wire wire, list strands, bytes frame, object exclude) except -1
 
 # The loop's thread: does what the letters say. Returns whether there were any.

@@ -1,6 +1,7 @@
 from cpython.list cimport PyList_GET_ITEM
 from cpython.object cimport PyObject
 from libc.stdint cimport uint32_t
+from libc.string cimport memcpy
 
 from fastreactor._core.acceptor cimport adopt
 from fastreactor._core.buffer cimport buffer_free, buffer_size

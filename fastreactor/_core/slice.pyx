@@ -27,7 +27,10 @@ from fastreactor.framing.codec cimport Framing
 
 cdef extern from "Python.h":
     bint PyCoro_CheckExact(object)
+    ctypedef object (*vectorcallfunc)(object function, PyObject** values, size_t count, PyObject* names)
+    vectorcallfunc PyVectorcall_Function(object function)
     object PyObject_Vectorcall(object function, PyObject** values, size_t count, PyObject* names)
+    bint PyFunction_Check(object)
 
 cdef enum:
     FOLLOW_UP_JOBS = 32  # that jobs may schedule and have run in the same slice, sparing a turn each
@@ -275,6 +278,7 @@ cdef object handle_input(Slice self, Connection conn):
     cdef int64_t high_water = conn.wire.bounds.output_high_water if endpoint.link is None else INT64_MAX
     cdef Intake intake
     cdef PyObject* values[2]
+    cdef vectorcallfunc call = NULL
     cdef object last_id = NOTHING_TO_DO, handler = None
     while not is_interrupted(channel):
         if buffer_size(conn.pending) and buffered_of(channel) > high_water:
@@ -295,9 +299,11 @@ cdef object handle_input(Slice self, Connection conn):
                 close_connection(conn, UNKNOWN_ID, False)
                 break
             self.callback = handler
+            # A plain function needs none of the general call's look-ups and checks.
+            call = PyVectorcall_Function(handler) if PyFunction_Check(handler) else NULL
         self.messages += 1
         values[0], values[1] = <PyObject*>conn, <PyObject*>self.message
-        outcome = PyObject_Vectorcall(handler, values, 2, NULL)
+        outcome = call(handler, values, 2, NULL) if call else PyObject_Vectorcall(handler, values, 2, NULL)
         if (outcome is not None and outcome is not True) or fr_coarse_ms() != self.tick:
             return outcome
     return None

@@ -139,7 +139,15 @@ static inline void fr_sleep(double seconds) {
     left.tv_nsec = (long)((seconds - (double)left.tv_sec) * 1e9);
     while (nanosleep(&left, &left) < 0 && errno == EINTR) {}
 }
+#if defined(__linux__) && defined(__x86_64__)
+static inline uintptr_t fr_thread_id(void) {
+    uintptr_t block; /* The ABI has each thread's control block begin with its own address. */
+    __asm__("movq %%fs:0, %0" : "=r"(block));
+    return block;
+}
+#else
 static inline uintptr_t fr_thread_id(void) { return (uintptr_t)pthread_self(); }
+#endif
 #endif
 
 static inline void fr_trim_heap(void) {

@@ -4,8 +4,8 @@ from cpython.buffer cimport PyBuffer_IsContiguous, PyObject_CheckBuffer
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.memoryview cimport PyMemoryView_FromObject, PyMemoryView_GET_BUFFER
 from cpython.object cimport PyObject
-from libc.string cimport memcpy
 
+from fastreactor._cpython cimport copy_bytes
 from fastreactor.framing.codec cimport Call, Draft, Framing, Message
 
 
@@ -38,7 +38,7 @@ cdef extern from *:
 cdef inline bint refill(PyObject* old, const void* data, Py_ssize_t size) noexcept:
     # Overwrites a reused message's bytes if nobody could tell, which saves freeing and allocating them.
     if is_bytes(old) and size_of(old) == size and reclaim_bytes(old):
-        memcpy(bytes_data(old), data, size)
+        copy_bytes(bytes_data(old), <const char*>data, size)
         return True
     return False
 
