@@ -1,12 +1,11 @@
 """Devices on TCP and an HTTP API in one process. Needs `pip install fastapi uvicorn`.
 
-`serve()` runs handlers on the web app's own event loop, so both sides share `readings` with no locks.
+`async with server` runs handlers on the web app's own event loop, so both sides share `readings` with no locks.
 
     fastreactor send 127.0.0.1:9000 boiler=71.5
     curl http://127.0.0.1:8000/readings
 """
 
-import asyncio
 from contextlib import asynccontextmanager
 from typing import Annotated
 
@@ -30,18 +29,8 @@ def record(conn, message):
 
 @asynccontextmanager
 async def lifespan(app):
-    listening = asyncio.Event()
-    server.on_start(listening.set)
-    serving = asyncio.create_task(server.serve())
-    serving.add_done_callback(lambda _: listening.set())
-    await listening.wait()
-    if serving.done():
-        serving.result()  # A port in use fails the app's start.
-    try:
+    async with server:  # A port in use fails the app's start.
         yield
-    finally:
-        server.stop()
-        await serving
 
 
 app = FastAPI(lifespan=lifespan)

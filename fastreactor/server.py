@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from fastreactor._core.backplane import Backplane, GroupName
 from fastreactor._core.group import Group, Groups
 from fastreactor._core.hub import Endpoint
-from fastreactor._core.timers import Scheduler, Timer
+from fastreactor._core.timers import Scheduler
 from fastreactor._dispatch.launcher import Launcher
 from fastreactor._dispatch.links import Link
 from fastreactor._dispatch.listening import (
@@ -154,6 +154,7 @@ class Server(Router, Scheduler):
             "ssl": context,
             "server_hostname": server_hostname or host,
             "idle_timeout": idle_timeout,
+            "handshake_timeout": timeout,
             "heartbeat": check_heartbeat(heartbeat, framing or self.framing),
             "path": address if path else None,
         }
@@ -173,18 +174,6 @@ class Server(Router, Scheduler):
     def broadcast(self, body: "ReadableBuffer", /, id: Any = None, **fields: Any) -> int:
         """Send to every accepted connection. Returns how many in this process that was."""
         return self._groups.broadcast(body, id, fields)
-
-    def call_soon(self, function: Callback, /, *args: object) -> Timer:
-        """Call `function(*args)` after what has been scheduled so far."""
-        return self._launcher.expect_timer(super().call_soon(function, *args), function)
-
-    def call_later(self, delay: float, function: Callback, /, *args: object) -> Timer:
-        """Call `function(*args)` once, no sooner than `delay` seconds from now."""
-        return self._launcher.expect_timer(super().call_later(delay, function, *args), function)
-
-    def call_every(self, interval: float, function: Callback, /, *args: object) -> Timer:
-        """Call `function(*args)` at a fixed rate, skipping ticks that it has missed."""
-        return self._launcher.expect_timer(super().call_every(interval, function, *args), function)
 
     def stats(self) -> Stats:
         """Figures for the current run, or else the last one. Any thread."""

@@ -63,7 +63,7 @@ cdef class Connection(Strand):
             previous, self.codec = self.codec, framing
         if previous is not framing:
             fr_store8(&self.reframed, True)
-            fr_store8(&self.channel.foreign_framing, framing is not (<Endpoint>self.channel.endpoint).framing)
+            fr_store8(&self.channel.foreign_framing, is_foreign(self, framing))
             for attachment in self.attachments():
                 (<Attachment>attachment).framing_changed()
             wake(self)  # what was an incomplete frame may now be a whole one
@@ -175,6 +175,11 @@ cdef class Spawned(Attachment):
 cdef Framing current_framing(Connection conn):
     with cython.critical_section(conn):
         return conn.codec
+
+
+cdef bint is_foreign(Connection conn, framing) except -1:
+    cdef Endpoint endpoint = <Endpoint>conn.channel.endpoint
+    return endpoint.heartbeat is not None and repr(framing) != repr(endpoint.framing)
 
 
 cdef object address_of(Connection conn, bint local):

@@ -42,7 +42,8 @@ cdef inline double coarsen(double when, double period) noexcept nogil:
 
 
 cdef double review_greeting(Wire wire, Channel* channel) noexcept nogil:
-    cdef double due = time_of(channel.marked_at, wire.now) + wire.bounds.handshake_timeout
+    cdef double allowed = min((<Endpoint>channel.endpoint).handshake_timeout, wire.bounds.handshake_timeout)
+    cdef double due = time_of(channel.marked_at, wire.now) + allowed
     if due <= wire.now:
         wire.close(channel, IDLE, True)
     return due

@@ -59,6 +59,7 @@ cdef class Endpoint:
     cdef bint has_greeting
     cdef uint32_t reports_drain
     cdef uint32_t idle_ms
+    cdef double handshake_timeout  # where it is shorter than that of the limits
     cdef double heartbeat_interval  # 0 for none
     cdef bytes heartbeat
     cdef const char* heartbeat_data

@@ -45,4 +45,5 @@ class Endpoint:
         heartbeat: tuple[float, bytes] | None = None,
         link: object = None,
         path: str | None = None,
+        handshake_timeout: float = ...,
     ) -> Self: ...

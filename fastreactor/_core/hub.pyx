@@ -1,7 +1,7 @@
 from dataclasses import asdict
 
 cimport cython
-from libc.math cimport ceil
+from libc.math cimport INFINITY, ceil
 
 from fastreactor._poll.system cimport fr_load64
 
@@ -46,7 +46,7 @@ cdef class Hub:
 cdef class Endpoint:
     def __cinit__(self, framing, dict handlers not None, dict hooks not None, *, ssl=None,
                   server_hostname=None, bint proxy_protocol=False, idle_timeout=None, heartbeat=None,
-                  link=None, str path=None):
+                  link=None, str path=None, double handshake_timeout=INFINITY):
         self.framing = framing
         self.handlers = handlers
         self.hooks = hooks
@@ -54,6 +54,7 @@ cdef class Endpoint:
         self.server_hostname = server_hostname
         self.link = link
         self.path = path
+        self.handshake_timeout = handshake_timeout
         self.expects_proxy_header = proxy_protocol
         self.has_greeting = proxy_protocol or ssl is not None
         self.idle_ms = idle_milliseconds(idle_timeout)

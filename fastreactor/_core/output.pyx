@@ -349,7 +349,8 @@ cdef void end_greeting(Wire wire, Channel* channel) noexcept with gil:
     cdef Session session = <Session>channel.session
     error = session.error
     if error is None and channel.reason == IDLE:
-        error = TimeoutError(f"not finished within handshake_timeout ({wire.bounds.handshake_timeout:g} s)")
+        allowed = min(session.endpoint.handshake_timeout, wire.bounds.handshake_timeout)
+        error = TimeoutError(f"not finished within handshake_timeout ({allowed:g} s)")
     if session.endpoint.link is not None:
         session.endpoint.link.failed(error or ConnectionError("closed during the TLS handshake"))
     elif error is not None:  # one that just goes away is most likely a health check

@@ -101,8 +101,8 @@ cdef int run_slice(Slice slice, Channel* channel) except -1:
             while coroutine is not None:
                 coroutine.close()
                 coroutine = slice.fail(TypeError(
-                    "it returned a coroutine, which nothing here can await: make it `async def`, "
-                    "and register it before an inline server starts"
+                    "it returned a coroutine, which nothing here can await: that needs an inline server "
+                    "with an `async def` handler registered before it starts, or `await server.serve()`"
                 ))
     except BaseException as error:  # from outside any callback, such as an interrupt while logging
         slice.hub.reporter.fatal(error)

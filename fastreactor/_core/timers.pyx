@@ -55,6 +55,7 @@ cdef class Scheduler:
     """Timers that may be set from any thread, and run one at a time. An exception is logged."""
 
     cdef Strand strand
+    cdef list journal
 
     def __init__(self):
         # Starting afresh would leave a running loop with nothing that could stop it.
@@ -64,21 +65,23 @@ cdef class Scheduler:
     def __reduce__(self):
         raise TypeError(f"a {type(self).__name__} cannot be copied or pickled; make a new one")
 
-    def _schedule_on(self, Strand strand not None):
+    def _schedule_on(self, Strand strand not None, list journal=None):
+        """Each timer from now on is added to `journal`, if there is one, with its function."""
         with cython.critical_section(self):
-            _previous, self.strand = self.strand, strand
+            _previous = self.strand, self.journal
+            self.strand, self.journal = strand, journal
 
     def call_soon(self, function, /, *args):
         """Call `function(*args)` after what has been scheduled so far."""
-        return call_soon(strand_of(self), function, args)
+        return note(self, call_soon(strand_of(self), function, args), function)
 
     def call_later(self, delay, function, /, *args):
         """Call `function(*args)` once, no sooner than `delay` seconds from now."""
-        return start_timer(strand_of(self), delay, function, args, False, False)
+        return note(self, start_timer(strand_of(self), delay, function, args, False, False), function)
 
     def call_every(self, interval, function, /, *args):
         """Call `function(*args)` at a fixed rate, skipping ticks that it has missed."""
-        return start_timer(strand_of(self), interval, function, args, True, False)
+        return note(self, start_timer(strand_of(self), interval, function, args, True, False), function)
 
 
 cdef inline Strand strand_of(Scheduler scheduler):
@@ -87,6 +90,14 @@ cdef inline Strand strand_of(Scheduler scheduler):
     if strand is None:
         raise RuntimeError(f"this {type(scheduler).__name__} has not been initialised")
     return strand
+
+
+cdef inline Timer note(Scheduler scheduler, Timer timer, object function):
+    with cython.critical_section(scheduler):
+        journal = scheduler.journal
+    if journal is not None:
+        journal.append((timer, function))
+    return timer
 
 
 cdef Timer new_timer(Strand strand, object function, tuple args):

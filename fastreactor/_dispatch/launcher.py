@@ -22,7 +22,7 @@ ALREADY_RUNNING = "this server is already running"
 class Launchable(App, Protocol):
     """What the launcher needs of a Server."""
 
-    def _schedule_on(self, strand: Strand) -> None: ...
+    def _schedule_on(self, strand: Strand, journal: list[tuple[Timer, Callback]] | None = None) -> None: ...
     def _routers(self) -> set[Router]: ...
 
 
@@ -35,12 +35,12 @@ class Launcher:
         self._background: threading.Thread | None = None
         self._task: Task[None] | None = None
         self._link_routers: set[Router] = set()
-        self._async_timers: list[tuple[Timer, Callback]] = []
+        self._early_timers: list[tuple[Timer, Callback]] = []
         self.engine = Engine(settings, None)
         """The current run's, or else the last one's."""
         self.next = self.engine
         """The current run's, or else the next one's. It gets the timers, listeners and links."""
-        app._schedule_on(self.next.strand)
+        app._schedule_on(self.next.strand, self._early_timers)
 
     @property
     def is_running(self) -> bool:
@@ -51,12 +51,6 @@ class Launcher:
             self.check_can_await(async_callbacks(router))
         else:
             self._link_routers.add(router)
-
-    def expect_timer(self, timer: Timer, function: Callback) -> Timer:
-        """An async timer that is set before the start asks for asyncio, as an async handler does."""
-        if not self._claim.locked() and is_async(function):
-            self._async_timers.append((timer, function))
-        return timer
 
     def check_can_await(self, callbacks: Sequence[Callback]) -> None:
         if not callbacks or self._on_asyncio:
@@ -141,13 +135,15 @@ class Launcher:
     def _claim_engine(self, *, inside_asyncio: bool) -> Engine:
         routers = self._app._routers() | self._link_routers
         awaited = [callback for router in routers for callback in async_callbacks(router)]
-        awaited += [function for timer, function in self._async_timers if not timer.cancelled]
+        # An async timer that is set before the start asks for asyncio, as an async handler does.
+        awaited += [call for timer, call in self._early_timers if not timer.cancelled and is_async(call)]
         if self._settings.dispatch != "inline":
             self.check_can_await(awaited)
         if not self._claim.acquire(blocking=False):
             raise RuntimeError(ALREADY_RUNNING)
         self._on_asyncio = self._settings.dispatch == "inline" and (inside_asyncio or bool(awaited))
         self.engine = self.next
+        self._app._schedule_on(self.engine.strand)
         return self.engine
 
     @contextmanager
@@ -156,10 +152,10 @@ class Launcher:
             yield engine
         finally:
             self.next = Engine(self._settings, engine)
-            self._app._schedule_on(self.next.strand)
             if engine.is_spent:  # else it could not bind, and its links and timers await the next start
                 self._link_routers.clear()
-                self._async_timers.clear()
+                self._early_timers.clear()
+            self._app._schedule_on(self.next.strand, self._early_timers)
             self._claim.release()
             engine.finished.set()
 

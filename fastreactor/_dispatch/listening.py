@@ -214,6 +214,8 @@ def raise_descriptor_limit() -> None:
 
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         wanted = 1 << 20 if hard == resource.RLIM_INFINITY else hard
-        if 0 <= soft < wanted:
-            with suppress(ValueError, OSError):  # macOS may refuse what its own hard limit allows
-                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+        while 0 <= soft < wanted:
+            try:
+                return resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+            except (ValueError, OSError):  # macOS may refuse what its own hard limit allows
+                wanted //= 2

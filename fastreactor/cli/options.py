@@ -41,7 +41,7 @@ def address(text: str) -> tuple[str, int]:
 
 
 def count(text: str) -> int:
-    check_count("count", value := int(text))
+    check_count("count", value := int(text.replace(",", "_")))
     return value
 
 

@@ -50,7 +50,16 @@ def main(args: argparse.Namespace) -> None:
 
 
 def load_server(target: str) -> Server:
-    server = options.load(target)
+    def refuse(self: Server) -> None:
+        raise RuntimeError('run() was called during import; put it under `if __name__ == "__main__":`')
+
+    # Such a call would never return, and every option of this command would be ignored.
+    run = Server.run
+    Server.run = refuse  # type: ignore[method-assign]
+    try:
+        server = options.load(target)
+    finally:
+        Server.run = run  # type: ignore[method-assign]
     if not isinstance(server, Server):
         raise UsageError(f"{target} is a {type(server).__name__}, not a fastreactor.Server")
     return server

@@ -11,7 +11,7 @@ from feature_support import BACKLOG, SMALL_WINDOW, keep_up, linux_only, posix_on
 from support import KIB, frame, wait_until
 
 from fastreactor import TLV, Limits, Router, Server
-from fastreactor.framing import Delimited, Duplex, Lines
+from fastreactor.framing import Delimited, Duplex, Header, Int, Length, Lines
 
 IDLE = 0.25
 BEAT = frame(0, b"beat")
@@ -206,7 +206,8 @@ def test_a_bad_timeout_or_heartbeat_is_refused_by_name(options):
 
 def test_no_heartbeat_corrupts_a_connection_that_changed_its_framing(make_server):
     server = make_server(heartbeat=(0.03, TLV.encode(b"", id=9)))
-    server.on_connect(lambda conn: setattr(conn, "framing", Lines() if conn.id == 1 else TLV))
+    like_tlv = Header(Int("id", 2), Length(2))
+    server.on_connect(lambda conn: setattr(conn, "framing", Lines() if conn.id == 1 else like_tlv))
     switched, conn = server.pair()
     unchanged, _ = server.pair()
     unchanged.expect(frame(9) * 3)

@@ -286,6 +286,12 @@ def test_a_tls_link_gives_up_on_a_silent_server(make_server, unused_port, client
     assert "handshake_timeout" in str(wait_until(lambda: link.error))
 
 
+def test_a_links_own_timeout_covers_its_handshake(make_server, unused_port, client_context):
+    unused_port.listen()
+    link = make_server().start().connect(*unused_port.getsockname(), ssl=client_context, timeout=0.1)
+    assert "0.1 s" in str(wait_until(lambda: link.error))
+
+
 @posix_only
 def test_a_link_reaches_a_unix_socket(make_server, socket_path):
     server = make_server().echo()

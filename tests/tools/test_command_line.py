@@ -122,6 +122,12 @@ def test_port_in_use_is_one_line_that_names_it(command, line):
     assert code == 1 and re.fullmatch(rf"fastreactor echo: error: .*127\.0\.0\.1:{port}.*\n", errors)
 
 
+def test_app_that_runs_itself_on_import_is_told_to_guard_that(command, tmp_path):
+    (tmp_path / "app.py").write_text("import fastreactor\nserver = fastreactor.Server()\nserver.run()\n")
+    code, _, errors = command("run app:server --port 0")
+    assert code == 1 and 'if __name__ == "__main__"' in errors
+
+
 def test_app_that_fails_to_import_shows_its_own_error(command, tmp_path):
     (tmp_path / "app.py").write_text("import a_missing_dependency\n")
     code, _, errors = command("run app:server")
