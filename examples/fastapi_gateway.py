@@ -1,6 +1,6 @@
 """Devices on TCP and an HTTP API in one process. Needs `pip install fastapi uvicorn`.
 
-`async with server` runs handlers on the web app's own event loop, so both sides share `readings` with no locks.
+Handlers run on the web app's own event loop, so both sides share `readings` with no locks.
 
     fastreactor send 127.0.0.1:9000 boiler=71.5
     curl http://127.0.0.1:8000/readings

@@ -3,7 +3,7 @@ from dataclasses import asdict
 cimport cython
 from libc.math cimport INFINITY, ceil
 
-from fastreactor._poll.system cimport fr_load64
+from fastreactor._poll.system cimport fr_coarse_ms, fr_load64
 
 from fastreactor.errors import CloseReason
 from fastreactor.limits import check_seconds
@@ -37,6 +37,9 @@ cdef class Hub:
 
     def count_progress(self):
         return fr_load64(&self.messages_in) + fr_load64(&self.jobs_run) - len(self.roster)
+
+    def note_pulse(self):
+        self.pulse = fr_coarse_ms()
 
     def count_sockets(self):
         return fr_load64(&self.sockets)

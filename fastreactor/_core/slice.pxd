@@ -17,7 +17,7 @@ cdef class Slice:
     cdef Strand strand
     cdef uint32_t tick
     cdef bint has_worked
-    cdef bint was_suspended  # so the time it took was not spent blocking
+    cdef bint was_suspended  # so not all the time it took was spent blocking
     cdef bint in_error_hook
     cdef bint is_cutting  # so an exception is the frame's fault, not a handler's
     cdef Py_ssize_t jobs_left

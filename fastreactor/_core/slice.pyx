@@ -116,8 +116,12 @@ cdef class Slice:
             self.queue.finish(channel)
 
     cdef int warn_if_slow(self) except -1:
-        cdef uint32_t took = fr_coarse_ms() - self.tick
-        if 0 < self.hub.slow_handler_ms <= took and self.callback is not None and not self.was_suspended:
+        cdef uint32_t now = fr_coarse_ms(), took = now - self.tick
+        if self.was_suspended:
+            took = min(took, now - self.hub.pulse)
+        if 0 < self.hub.slow_handler_ms <= took and self.callback is not None:
+            if self.hub.tasks is not None:
+                self.hub.pulse = now  # or the next handler to resume would be blamed as well
             self.hub.reporter.slow_handler(self.callback, took / 1000.0)
         return 0
 

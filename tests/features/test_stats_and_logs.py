@@ -118,6 +118,22 @@ def test_a_slow_handler_is_named_and_not_its_quick_neighbours(make_server, caplo
 
 
 @pytest.mark.parametrize("mode", ASYNC_MODES)
+@pytest.mark.parametrize("awaits_first", [False, True])
+def test_a_coroutine_that_blocks_is_named(make_server, caplog, awaits_first):
+    server = make_server(limits=Limits(slow_handler=0.05))
+
+    @server.on(1)
+    async def query_database(conn, message):
+        if awaits_first:
+            await asyncio.sleep(0.01)
+        time.sleep(0.1)
+        conn.reply(message, message.body)
+
+    server.peer().ping()
+    assert "blocked its loop for" in logged(caplog, "query_database")
+
+
+@pytest.mark.parametrize("mode", ASYNC_MODES)
 def test_a_handler_that_awaits_is_not_slow(make_server, caplog):
     server = make_server(limits=Limits(slow_handler=0.2))
 
