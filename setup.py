@@ -14,6 +14,7 @@ DIRECTIVES = {
     "language_level": 3,
     "binding": False,
     "auto_pickle": False,
+    "autotestdict": False,
     "boundscheck": False,
     "wraparound": False,
     "initializedcheck": False,

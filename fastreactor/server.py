@@ -10,7 +10,6 @@ from fastreactor._core.group import Group, Groups
 from fastreactor._core.hub import Endpoint
 from fastreactor._core.timers import Scheduler
 from fastreactor._dispatch.launcher import Launcher
-from fastreactor._dispatch.links import Link
 from fastreactor._dispatch.listening import (
     Listener,
     check_heartbeat,
@@ -28,6 +27,8 @@ if TYPE_CHECKING:
     from ssl import SSLContext
 
     from _typeshed import ReadableBuffer
+
+    from fastreactor._dispatch.links import Link
 
 ServerHook = TypeVar("ServerHook", bound=Callable[[], object])
 
@@ -142,8 +143,10 @@ class Server(Router, Scheduler):
         idle_timeout: float | None = None,
         heartbeat: tuple[float, bytes] | None = None,
         path: str | os.PathLike[str] | None = None,
-    ) -> Link:
+    ) -> "Link":
         """Make an outgoing connection, once the server is running. Never blocks."""
+        from fastreactor._dispatch.links import Link
+
         address = link_address(host, port, path)
         context = client_context(ssl, server_hostname or host)
         check_protocol(framing, router, context, server_side=False)

@@ -1,3 +1,4 @@
+from collections import deque
 from collections.abc import Coroutine
 from contextvars import copy_context
 
@@ -36,6 +37,7 @@ cdef enum:
     FOLLOW_UP_JOBS = 32  # that jobs may schedule and have run in the same slice, sparing a turn each
 
 cdef object NOTHING_TO_DO = object()
+cdef object TAKE_FIRST = deque.popleft
 
 
 @cython.final
@@ -205,7 +207,7 @@ cdef inline bint has_job(Slice self) except -1:
 
 cdef object run_job(Slice self):
     self.jobs_left -= 1
-    cdef Timer timer = self.strand.extras.jobs.popleft()
+    cdef Timer timer = TAKE_FIRST(self.strand.extras.jobs)
     if timer.when == 0:
         fr_add64(&self.hub.jobs_run, 1)
     self.timer = timer

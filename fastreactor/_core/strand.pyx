@@ -7,6 +7,8 @@ from fastreactor._core.buffer cimport buffer_free
 from fastreactor._core.channel cimport RETIRED, channel_new, channel_release
 from fastreactor._poll.system cimport fr_add32, fr_address, fr_load8
 
+cdef object PUT_FIRST = deque.appendleft, PUT_LAST = deque.append  # looked up once
+
 
 @cython.final
 cdef class Extras:
@@ -46,10 +48,7 @@ cdef class Strand:
                 if extras.jobs is None:
                     extras.jobs = jobs
                 jobs = extras.jobs
-        if first:
-            jobs.appendleft(job)
-        else:
-            jobs.append(job)
+        (PUT_FIRST if first else PUT_LAST)(jobs, job)
         self.wire.queue.schedule(self.channel)
         self.wire.queue.bell.ring()
         return 0

@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from typing import NoReturn, final
+from typing import Never, NoReturn, final
 
 from typing_extensions import disjoint_base
 
@@ -8,14 +8,14 @@ from fastreactor._core.strand import Attachment, Strand
 
 @final
 class Timer(Attachment):
-    def __init__(self) -> None: ...
+    def __init__(self, *args: Never, **kwargs: Never) -> None: ...
     def cancel(self) -> None: ...
     @property
     def cancelled(self) -> bool: ...
 
 @disjoint_base
 class Scheduler:
-    def __init__(self) -> None: ...
+    def __init__(self, *args: Never, **kwargs: Never) -> None: ...
     def __reduce__(self) -> NoReturn: ...
     def _schedule_on(
         self, strand: Strand, journal: list[tuple[Timer, Callable[..., object]]] | None = None

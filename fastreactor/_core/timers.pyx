@@ -1,8 +1,10 @@
 cimport cython
 from cpython.ref cimport Py_DECREF, Py_INCREF
+from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.math cimport INFINITY, floor
 
 from fastreactor._core.heap cimport heap_earliest, heap_remove, heap_set
+from fastreactor._cpython cimport PyMethodDef, install_method
 from fastreactor._poll.system cimport fr_lock, fr_now, fr_unlock
 
 cdef enum:
@@ -71,10 +73,6 @@ cdef class Scheduler:
             _previous = self.strand, self.journal
             self.strand, self.journal = strand, journal
 
-    def call_soon(self, function, /, *args):
-        """Call `function(*args)` after what has been scheduled so far."""
-        return note(self, call_soon(strand_of(self), function, args), function)
-
     def call_later(self, delay, function, /, *args):
         """Call `function(*args)` once, no sooner than `delay` seconds from now."""
         return note(self, start_timer(strand_of(self), delay, function, args, False, False), function)
@@ -82,6 +80,26 @@ cdef class Scheduler:
     def call_every(self, interval, function, /, *args):
         """Call `function(*args)` at a fixed rate, skipping ticks that it has missed."""
         return note(self, start_timer(strand_of(self), interval, function, args, True, False), function)
+
+
+cdef object call_soon_method(Scheduler scheduler, PyObject** values, Py_ssize_t count, PyObject* names):
+    if count == 0 or (names != NULL and <tuple>names):
+        raise TypeError("call_soon() takes a function and its arguments, all by position")
+    cdef Py_ssize_t index
+    cdef tuple args = PyTuple_New(count - 1)
+    for index in range(1, count):
+        Py_INCREF(<object>values[index])
+        PyTuple_SET_ITEM(args, index - 1, <object>values[index])
+    function = <object>values[0]
+    return note(scheduler, call_soon(strand_of(scheduler), function, args), function)
+
+
+cdef PyMethodDef call_soon_definition
+install_method(
+    Scheduler, &call_soon_definition, b"call_soon", <void*>call_soon_method,
+    b"call_soon($self, function, /, *args)\n--\n\n"
+    b"Call `function(*args)` after what has been scheduled so far.",
+)
 
 
 cdef inline Strand strand_of(Scheduler scheduler):
