@@ -26,7 +26,9 @@ def client_program(name, package):
     )
 
 
-def output_of(*command, status=0, **options):
+def output_of(*command, status=0, env=os.environ, **options):
+    # A sanitizer that is preloaded for our extensions hangs some programs.
+    options["env"] = {name: value for name, value in env.items() if name != "LD_PRELOAD"}
     done = subprocess.run(
         list(map(str, command)), capture_output=True, encoding="utf-8", timeout=20, check=False, **options
     )
