@@ -146,6 +146,7 @@ cdef void refuse(Wire wire, int fd) noexcept nogil:
 cdef int adopt_link(Wire wire, int fd, Endpoint endpoint) except -1:
     cdef fr_address peer, local
     cdef Channel* channel = NULL
+    wire.hub.link_endpoints.add(endpoint)
     cdef int failure = fr_peer_address(fd, &peer) or fr_local_address(fd, &local)
     if failure == 0:
         channel = channel_new(fd, &peer, &local)

@@ -31,7 +31,8 @@ cdef class Hub:
     cdef uint32_t pulse  # on asyncio: the coarse time when its loop was last seen turning
     cdef int64_t ids_used_before  # by earlier runs of the same server
     cdef readonly list wires
-    cdef readonly list endpoints
+    cdef readonly list endpoints  # of listeners
+    cdef object link_endpoints  # a WeakSet: each lasts as long as its channel
     cdef readonly set loop_threads
 
     # Changed in a critical section on the hub.
@@ -72,6 +73,7 @@ cdef class Endpoint:
     cdef fr_address address
     cdef bint is_wildcard
     cdef readonly str path  # of a Unix socket
+    cdef object __weakref__
 
 
 cdef uint32_t idle_milliseconds(object seconds) except? 0

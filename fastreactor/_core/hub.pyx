@@ -1,4 +1,5 @@
 from dataclasses import asdict
+from weakref import WeakSet
 
 cimport cython
 from libc.math cimport INFINITY, ceil
@@ -19,6 +20,7 @@ cdef class Hub:
         self.reporter = reporter
         self.wires = []
         self.endpoints = []
+        self.link_endpoints = WeakSet()
         self.loop_threads = set()
         self.roster = []
         self.per_address = None if limits.max_connections_per_address is None else {}
@@ -37,6 +39,17 @@ cdef class Hub:
 
     def count_progress(self):
         return fr_load64(&self.messages_in) + fr_load64(&self.jobs_run) - len(self.roster)
+
+    def forget_handlers(self):
+        """After the run. A channel holds its endpoint where the collector cannot see, so a closed
+        connection that a handler had kept would keep that handler, and the server, for good."""
+        cdef Endpoint endpoint
+        if self.roster or self.loop_threads or self.count_sockets():  # a stuck thread may yet go on
+            return
+        for endpoint in (*self.endpoints, *self.link_endpoints):
+            endpoint.handlers, endpoint.hooks = {}, {}
+            if endpoint.link is not None:
+                endpoint.link = True
 
     def note_pulse(self):
         self.pulse = fr_coarse_ms()

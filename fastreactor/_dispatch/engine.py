@@ -152,6 +152,7 @@ class Engine:
         cleanup.callback(self.doors.unbind)
         self.doors.open(app.listeners, app._endpoint_for)
         self.is_spent = True
+        cleanup.callback(self.hub.forget_handlers)
         cleanup.callback(self.crew.close)
         cleanup.callback(self.doors.close)
         self.crew.open(on_asyncio=home.runs_handlers_on_asyncio)

@@ -1,12 +1,14 @@
 """`server.connect` and Link."""
 
 import asyncio
+import gc
 import itertools
 import queue
 import socket
 import ssl
 import threading
 import time
+import weakref
 from functools import partial
 
 import pytest
@@ -320,3 +322,17 @@ def test_a_link_reaches_a_unix_socket(make_server, socket_path):
 def test_bad_link_options_are_refused_at_once(args, options, words):
     with pytest.raises((TypeError, ValueError), match=words):
         Server().connect(*args, **options)
+
+
+def test_a_stopped_server_is_collected_though_its_handlers_kept_a_links_connection():
+    def run():
+        server, kept = Server(), []
+        server.on_connect(lambda conn: kept.append((server, conn)))
+        server.listen(0)
+        with server:
+            server.connect(*server.addresses[0])
+            wait_until(lambda: len(kept) == 2)
+        return weakref.ref(server)
+
+    stopped = run()
+    wait_until(lambda: gc.collect() >= 0 and stopped() is None)
