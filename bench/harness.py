@@ -8,8 +8,8 @@ from bench.model import Contender, Measure, Result, Row, merit
 BRIEF = 0.25
 """The length of a warm-up, and of each half of a trial, as a share of a round."""
 
-FINALISTS = 2
-CLOSE = 0.8
+FINALISTS = 4
+CLOSE = 0.7
 """A peer that does this well against the best in the trial may be the stronger, so it goes on too."""
 
 
@@ -67,7 +67,7 @@ class _Heat(ExitStack):
             ranking = sorted(merits, key=merits.__getitem__, reverse=True)
             for place, name in enumerate(ranking):
                 beaten = place >= FINALISTS or merits[name] < CLOSE * merits[ranking[0]]
-                if beaten and name not in self.row.beside:
+                if beaten and name not in self.row.beside and not self.row.keeps_every_peer:
                     self.drop(name)
 
     def alternate(self, rounds: int) -> None:

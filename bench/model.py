@@ -57,6 +57,8 @@ class Row:
     unit: str = "message"
     effort: float = 1
     """Scales the number of rounds: up for a fine difference, down for a slow or steady measurement."""
+    keeps_every_peer: bool = False
+    """For a row whose chart shows them all: a trial is too brief to set beside the rounds."""
 
     @property
     def all_targets(self) -> list[AtLeast | AtMost]:

@@ -56,9 +56,9 @@ ECHO = Suite(
     "echo",
     "TLV echo on one server core, with a Python handler called for every message.",
     [
-        echo("100x32x64", EVERY_PEER, AtLeast(2), effort=1.8),
-        echo("16x256x16", EVERY_PEER, AtLeast(3.5), effort=1.8),
-        echo("100x1x64", EVERY_PEER, AtLeast(0.93, "floor"), effort=1.8),
+        echo("100x32x64", EVERY_PEER, AtLeast(2), effort=1.8, keeps_every_peer=True),
+        echo("16x256x16", EVERY_PEER, AtLeast(3.5), effort=1.8, keeps_every_peer=True),
+        echo("100x1x64", EVERY_PEER, AtLeast(0.93, "floor"), effort=1.8, keeps_every_peer=True),
         echo("50x24x100", BATCHED, AtLeast(2)),
         echo("200x48x40", BATCHED, AtLeast(2)),
         echo("24x200x24", BATCHED, AtLeast(3.5)),
@@ -175,7 +175,11 @@ THREADS = Suite(
 def framing(name: str) -> Row:
     row = served(f"framing-{name}", replace(PIPELINED, format=name), BATCHED[:3], AtLeast(2))
     tlv = Served("fastreactor", PIPELINED)
-    return replace(row, beside={"TLV": tlv}, targets=[*row.targets, AtLeast(0.85, "TLV")])
+    return replace(
+        row,
+        beside={"TLV": tlv, "floor": Served("floor", PIPELINED)},
+        targets=[*row.targets, AtLeast(0.85, "TLV")],
+    )
 
 
 FRAMINGS = Suite(
