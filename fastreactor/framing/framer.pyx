@@ -64,7 +64,8 @@ cdef class Framer(Framing):
         except Exception as error:
             raise faults.framer_refused(error, first_bytes(data, size)) from error
         adopt(self, message)
-        message.id, message.body, message.extra = parsed.id, parsed.body, parsed.fields
+        message.id, message.body = parsed.id, parsed.body
+        message.extra = parsed.extra if type(parsed.extra) is dict else parsed.fields  # never changed
         size, progress[0] = -progress[0], 0
         return size
 
@@ -88,6 +89,8 @@ cdef class Framer(Framing):
         return False
 
     cdef Py_ssize_t progress_after(self, Py_ssize_t at, answer) except? -1:
+        if type(answer) is int and 1 <= answer <= self.max_frame - at:
+            return -(at + <Py_ssize_t>answer)
         cdef bint goes_on = isinstance(answer, tuple)
         step, state = answer if goes_on else (answer, 0)
         if type(step) is not int or not isinstance(state, int):
@@ -100,13 +103,15 @@ cdef class Framer(Framing):
         cdef Py_ssize_t states = PY_SSIZE_T_MAX // (self.max_frame + 1)
         if not 0 <= state < states:
             raise FramingError(f"measure's state is {state:,}; this max_frame allows 0 to {states - 1:,}")
-        return state * (self.max_frame + 1) + at + step if goes_on else -(at + step)
+        return state * (self.max_frame + 1) + at + step
 
     cdef object draft(self, Draft* draft, Call* call, Message request):
         body = point_at_body(draft, call)
-        fields = given_fields(call)
+        cdef dict fields = given_fields(call)
         if request is not None:
-            for name in ("id",) * self.has_id + self.echo_fields:
+            if self.has_id and request.id is not None:
+                fields.setdefault("id", request.id)
+            for name in self.echo_fields:
                 if name not in fields and name in request:
                     fields[name] = request[name]
         frame = self.pack(body if type(body) is bytes else body.tobytes(), **fields)
