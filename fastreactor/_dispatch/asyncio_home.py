@@ -32,8 +32,8 @@ class AsyncioHome:
                         engine.cut_short()
                     cancellation = error
                     engine.request_stop()
-        if self._doorbell is not None:
-            await asyncio.sleep(0)  # a transport closes its socket in the next iteration
+        while self._doorbell is not None and not self._doorbell.is_released:
+            await asyncio.sleep(0)
         if cancellation is not None:
             raise cancellation
 
@@ -117,44 +117,39 @@ class Turner:
             self._timer.cancel()
 
 
-class Doorbell(asyncio.Protocol):
+class Doorbell:
     """Network threads announce work through a socket, which every kind of asyncio loop can wait on."""
 
     def __init__(
         self, sock: socket.socket, turn: Callable[[], None], fail: Callable[[BaseException], None]
     ) -> None:
-        self._sock = sock
+        self._sock = sock.dup()  # the loop lets go of it only some iterations after `close`
         self._turn = turn
         self._fail = fail
-        self._transport: asyncio.BaseTransport | None = None
         self._is_closed = False
-        self._start_connecting()
+        self._start_listening()
 
-    def _start_connecting(self) -> None:
-        self._connecting = asyncio.create_task(self._connect())
-        self._connecting.add_done_callback(self._connected)
-
-    async def _connect(self) -> None:
-        await asyncio.get_running_loop().create_connection(lambda: self, sock=self._sock.dup())
-
-    def _connected(self, task: asyncio.Task[None]) -> None:
-        if self._is_closed:
-            return
-        if task.cancelled():  # by `asyncio.run`, which cancels every task when its program ends
-            self._start_connecting()
-        elif (error := task.exception()) is not None:
-            self._fail(error)
-        else:
-            self._turn()  # an abandoned transport may have swallowed a ring
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = transport
-
-    def data_received(self, data: bytes) -> None:
-        self._turn()
+    @property
+    def is_released(self) -> bool:
+        return self._sock.fileno() < 0
 
     def close(self) -> None:
         self._is_closed = True
-        self._connecting.cancel()
-        if self._transport is not None:
-            self._transport.close()
+        self._task.cancel()
+
+    def _start_listening(self) -> None:
+        self._task = asyncio.create_task(self._listen())
+        self._task.add_done_callback(self._ended)
+
+    async def _listen(self) -> None:
+        loop = asyncio.get_running_loop()
+        loop.call_soon(self._turn)  # a cancelled read may have swallowed a ring
+        while await loop.sock_recv(self._sock, 4096):
+            loop.call_soon(self._turn)
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        if task.cancelled() and not self._is_closed:  # by `asyncio.run`, as its program ends
+            return self._start_listening()
+        self._sock.close()
+        if not task.cancelled() and (error := task.exception()) is not None:
+            self._fail(error)
