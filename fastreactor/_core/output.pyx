@@ -161,6 +161,8 @@ cdef void note_progress(Wire wire, Channel* channel) noexcept nogil:
 cdef bint sample_progress(Wire wire, Channel* channel) noexcept nogil:
     # Bytes that merely fit in buffers prove nothing: only a queue that moves shows a live peer.
     cdef uint32_t unsent = fr_unsent(channel.fd)
+    if unsent == 0 and channel.notes & BLOCKED and takes_more(wire, channel):
+        return True
     cdef bint backed_up = unsent >= SHORTEST_QUEUE or backlog_of(channel) > 0
     cdef bint moved = channel.unconfirmed != unsent and (backed_up or channel.notes & WAS_BACKED_UP)
     channel.unconfirmed = unsent
@@ -168,6 +170,15 @@ cdef bint sample_progress(Wire wire, Channel* channel) noexcept nogil:
     if moved:
         note_progress(wire, channel)
     return moved
+
+
+cdef bint takes_more(Wire wire, Channel* channel) noexcept nogil:
+    # Where the kernel does not say what it holds. It has room long before it reports being writable.
+    cdef int64_t before = wire.bytes_out
+    channel.notes &= ~BLOCKED
+    write(wire, channel)
+    wire.mark_dirty(channel)
+    return wire.bytes_out != before
 
 
 cdef void seal(Wire wire, Channel* channel) noexcept with gil:

@@ -207,12 +207,15 @@ def test_a_bad_timeout_or_heartbeat_is_refused_by_name(options):
 def test_no_heartbeat_corrupts_a_connection_that_changed_its_framing(make_server):
     server = make_server(heartbeat=(0.03, TLV.encode(b"", id=9)))
     like_tlv = Header(Int("id", 2), Length(2))
-    server.on_connect(lambda conn: setattr(conn, "framing", Lines() if conn.id == 1 else like_tlv))
-    switched, conn = server.pair()
-    unchanged, _ = server.pair()
+    (switched, conn), (unchanged, other) = server.pair(), server.pair()
+    conn.framing, other.framing = Lines(), like_tlv
+    conn.send(b"switched")
+    other.send(b"", id=1)
+    while unchanged.read_frame() != (1, b""):
+        pass
     unchanged.expect(frame(9) * 3)
     conn.close()
-    assert switched.read_to_eof() == b""
+    assert switched.read_to_eof().endswith(b"switched\n")
 
 
 def test_a_heartbeat_that_is_not_a_whole_frame_is_refused():

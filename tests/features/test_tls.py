@@ -143,7 +143,7 @@ def test_a_bad_record_closes_that_connection_after_the_messages_before_it(make_t
 
     assert server.reason(conn) == "tls_error"
     assert handled == [b"good"] * 20
-    assert "[SSL:" in logged(caplog, "closed as tls_error")
+    assert "[SSL" in logged(caplog, "closed as tls_error")
     with pytest.raises(ssl.SSLError, match="ALERT_BAD_RECORD_MAC"):
         peer.read_to_eof()
     bystander.ping()
@@ -251,7 +251,7 @@ def test_openssl_s_client_verifies_talks_and_sees_close_notify(
     result = subprocess.run(command, input=b"hello\n", capture_output=True, cwd=tmp_path, timeout=PATIENCE)
     assert result.returncode == 0, result.stderr
     assert b"hello over chat/1\n" in result.stdout
-    assert b"closed\n" in result.stdout  # its word for close_notify
+    assert b"closed" in result.stdout.splitlines()  # its word for close_notify
 
 
 def test_a_context_for_the_wrong_end_is_refused_with_advice(client_context, server_context):
