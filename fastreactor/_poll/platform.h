@@ -18,6 +18,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <pthread.h>
 #include <sys/ioctl.h>
@@ -370,8 +371,9 @@ static inline uint32_t fr_unsent(int fd) {
 }
 static inline uint32_t fr_unacknowledged(int fd) {
     int size;
+    socklen_t length = sizeof size;
     /* Only TCP answers the first call. A Unix socket would count what the peer already holds. */
-    return ioctl(fd, FR_SIOCOUTQNSD, &size) || ioctl(fd, TIOCOUTQ, &size) ? 0 : size;
+    return getsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &size, &length) || ioctl(fd, TIOCOUTQ, &size) ? 0 : size;
 }
 #elif defined(__APPLE__)
 static inline uint32_t fr_unsent(int fd) { return 0; }
