@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import threading
 import time
 from contextlib import ExitStack, suppress
@@ -26,6 +27,8 @@ settings.load_profile("seeded")
 
 def pytest_configure():
     stale_build.check()
+    # A shell's background job ignores SIGINT, and so would the programs that the tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(params=available_pollers())
