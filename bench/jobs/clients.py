@@ -28,6 +28,12 @@ def blocking(who: str, depth: int, port: int) -> Step:
             for body in batch:
                 client.send(body, id=ECHO)
             return [client.receive().body for _ in batch]
+    elif who == "fastreactor+send_many":
+        client = fastreactor.connect(HOST, port)
+
+        def exchange() -> list[bytes]:
+            client.send_many(batch, id=ECHO)
+            return [client.receive().body for _ in batch]
     else:
         sock = socket.create_connection((HOST, port))
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

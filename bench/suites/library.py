@@ -65,6 +65,7 @@ CLIENTS = Suite(
     [
         client("client-request", "blocking", 1, ["socket"]),
         client("client-pipelined", "blocking", 32, ["socket", "socket+batched"]),
+        client("client-send-many", "blocking", 32, ["socket+batched"], "fastreactor+send_many"),
         client("async-client-request", "asynchronous", 1, STREAMS, "fastreactor+uvloop"),
         client("async-client-pipelined", "asynchronous", 32, STREAMS, "fastreactor+uvloop"),
         client("link-1x1x64", "link", 1, PROTOCOLS),

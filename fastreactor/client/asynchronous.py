@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Coroutine, Generator
-from copy import copy
-from functools import partial
+from collections.abc import Coroutine, Generator, Iterable
+from math import inf
 from typing import TYPE_CHECKING, Any, Self
 
-from fastreactor.client.base import LIMITS, BaseClient, settle
-from fastreactor.client.inbox import ConnectionClosed
+from fastreactor.client.base import LIMITS, BaseClient
+from fastreactor.client.inbox import ConnectionClosed, settle
 from fastreactor.framing import TLV, Framing, Message
 from fastreactor.limits import GIB
 
@@ -36,11 +35,13 @@ class AsyncClient(BaseClient):
 
         from fastreactor.client.pipe import Pipe
 
+        self._inbox = self._conversation.inbox
+        self._kept = self._inbox.kept
         self._receivers: list[Future[None]] = []
         self._requests = 0
         self._pipe = pipe = Pipe(self._on_data if self._tls is None else self._on_handshake, self._on_end)
         self._loop = loop = pipe.loop
-        deadline = self._deadline(None)
+        deadline = self._deadline(self._conversation.patience(None))
         with self._connecting():
             async with asyncio.timeout_at(deadline):
                 if sys.platform != "win32" and self._path is not None:
@@ -61,10 +62,10 @@ class AsyncClient(BaseClient):
             return
         self._on_handshake(b"")
         while not self._tls.established:
-            if self._inbox.error is not None:
-                raise (
-                    self._inbox.error if self._broken else ConnectionClosed("it hung up in the TLS handshake")
-                )
+            if self._conversation.broken:
+                raise self._inbox.failure()
+            if self._inbox.ended():
+                raise ConnectionClosed("it hung up in the TLS handshake")
             if self._loop.time() >= deadline:
                 raise TimeoutError("timed out in the TLS handshake")
             await self._pipe.changed(deadline)
@@ -73,27 +74,40 @@ class AsyncClient(BaseClient):
         self, body: ReadableBuffer, /, id: Any = None, *, timeout: float | None = None, **fields: Any
     ) -> None:
         """Send one message, waiting only while output is backed up."""
+        patience = self._conversation.patience(timeout)
         self._queue(self._encode(body, id, **fields) if fields else self._encode(body, id))
         if self._pipe.backed_up:
-            await self._drain(timeout)
+            await self._drain(patience)
+
+    async def send_many(
+        self,
+        bodies: Iterable[ReadableBuffer],
+        /,
+        id: Any = None,
+        *,
+        timeout: float | None = None,
+        **fields: Any,
+    ) -> None:
+        await self.write(self._encode_many(bodies, id, fields), timeout=timeout)
 
     async def write(self, raw: ReadableBuffer, /, *, timeout: float | None = None) -> None:
+        patience = self._conversation.patience(timeout)
         self._queue(raw if type(raw) is bytes else bytes(memoryview(raw)))
         if self._pipe.backed_up:
-            await self._drain(timeout)
+            await self._drain(patience)
 
     async def receive(self, timeout: float | None = None) -> Message:
-        kept = self._kept
+        patience, kept = self._conversation.patience(timeout), self._kept
         if kept:
             return kept.popleft()
         self._pipe.resume_reading()
-        deadline = self._deadline(timeout)
-        while self._inbox.error is None:
+        deadline = self._deadline(patience)
+        while not self._inbox.ended():
             await self._pipe.wait(self._receivers, deadline)
             if kept:
                 return kept.popleft()
             if deadline is not None and self._loop.time() >= deadline:
-                raise self._timed_out("a message from", timeout)
+                raise self._conversation.timed_out("a message from", patience)
         raise self._inbox.failure()
 
     async def request(
@@ -109,20 +123,21 @@ class AsyncClient(BaseClient):
         frame = self._encode(body, id, **fields) if fields else self._encode(body, id)
         inbox = self._inbox
         key = inbox.key(frame, id, expect, fields)
-        deadline = self._deadline(timeout)
+        patience = self._conversation.patience(timeout)
         self._queue(frame)
-        if inbox.error is not None:
+        if inbox.ended():
             raise inbox.failure()
-        request = inbox.enrol(key)
         waiter = self._loop.create_future()
-        request.wake = partial(settle, waiter)
-        timer = None if deadline is None else self._loop.call_at(deadline, settle, waiter)
+        request = inbox.enrol(key, waiter)
+        timer = None if patience == inf else self._loop.call_later(patience, settle, waiter)
         self._requests += 1
         try:
             await waiter
-            if request.answer is not None:
-                return request.answer
-            raise inbox.failure() if inbox.error else self._timed_out("an answer from", timeout)
+            if (answer := request.answer()) is not None:
+                return answer
+            if inbox.ended():
+                raise inbox.failure()
+            raise self._conversation.timed_out("an answer from", patience)
         except BaseException:
             inbox.abandon(request)
             self._wake_receivers()
@@ -142,16 +157,17 @@ class AsyncClient(BaseClient):
             raise StopAsyncIteration from None
 
     async def write_eof(self, timeout: float | None = None) -> None:
+        patience = self._conversation.patience(timeout)
         self._queue_eof()
         if self._pipe.backed_up:
-            await self._drain(timeout)
+            await self._drain(patience)
 
     async def close(self, timeout: float | None = None) -> bool:
-        if self._closed:
-            return False
         linger, pipe = self._start_lingering(timeout), self._pipe
+        if self.closed:
+            return False
         self._queue_eof()
-        self._mark_closed()
+        self._conversation.close()
         self._wake_receivers()
         try:
             while (left := linger.time_left(pipe.unsent(), self._fd, pipe.input_ended or pipe.lost)) > 0:
@@ -163,10 +179,10 @@ class AsyncClient(BaseClient):
             self.abort()
         while not pipe.lost:  # The transport closes its socket a loop turn later.
             await pipe.changed(None)
-        return delivered and pipe.input_ended and not self._broken
+        return delivered and pipe.input_ended and not self._conversation.broken
 
     def abort(self) -> None:
-        self._mark_closed()
+        self._conversation.close()
         self._wake_receivers()
         if not self._pipe.lost:
             self._pipe.transport.abort()
@@ -179,32 +195,29 @@ class AsyncClient(BaseClient):
 
         await self.close(CANCELLED_CLOSE_TIMEOUT if kind is CancelledError else None)
 
-    def _deadline(self, timeout: float | None) -> float | None:
-        timeout = self.timeout if timeout is None else timeout
-        return None if timeout is None else self._loop.time() + timeout
+    def _deadline(self, patience: float) -> float | None:
+        return None if patience == inf else self._loop.time() + patience
 
     def _queue(self, data: bytes) -> None:
-        if self._write_error is not None:
-            raise copy(self._write_error)
+        data = self._conversation.seal(data)
         if self._pipe.transport.is_closing():  # A write failed, and the transport has yet to say so.
             raise ConnectionResetError(f"lost the connection to {self._name}")
-        self._pipe.write(data if self._tls is None else self._tls.encrypt(data))
+        self._pipe.write(data)
 
     def _queue_eof(self) -> None:
         self._pipe.resume_reading()
-        if self._write_error is None and not self._pipe.transport.is_closing():
-            self._write_error = BrokenPipeError(f"cannot send to {self._name} after write_eof()")
+        if not self._pipe.transport.is_closing() and self._conversation.end_output():
             if self._tls is not None:
                 self._pipe.write(self._tls.close_notify())
             self._pipe.write_eof()
 
-    async def _drain(self, timeout: float | None) -> None:
-        deadline = self._deadline(timeout)
+    async def _drain(self, patience: float) -> None:
+        deadline = self._deadline(patience)
         while self._pipe.backed_up:
             if self._pipe.lost:
-                raise copy(self._write_error or self._inbox.failure())
+                raise self._conversation.write_error() or self._inbox.failure()
             if deadline is not None and self._loop.time() >= deadline:
-                raise self._timed_out("room to send to", timeout)
+                raise self._conversation.timed_out("room to send to", patience)
             await self._pipe.changed(deadline)
 
     def _wake_receivers(self) -> None:
@@ -218,24 +231,24 @@ class AsyncClient(BaseClient):
         try:
             self._pipe.transport.write(self._tls.shake_hands(data))
         except OSError as error:
-            self._fail(error)
+            self._conversation.fail(error)
         if self._tls.established:
             self._pipe.on_data = self._on_data
             self._on_data(b"")
         self._pipe.announce()
 
     def _on_data(self, data: bytes) -> None:
-        self._feed(data)
+        self._conversation.feed(data)
         if self._receivers:
             self._wake_receivers()
-        elif self._kept and not self._requests and not self._closed and self._inbox.backed_up():
+        elif self._kept and not self._requests and not self.closed and self._inbox.backed_up():
             self._pipe.pause_reading()
 
     def _on_end(self, error: Exception | None) -> None:
         if error is None:
             self._inbox.feed_eof()
         else:
-            self._fail(error if isinstance(error, OSError) else ConnectionError(repr(error)))
+            self._conversation.fail(error if isinstance(error, OSError) else ConnectionError(repr(error)))
         self._wake_receivers()
 
 

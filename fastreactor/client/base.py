@@ -1,34 +1,30 @@
-"""What the blocking client and the asyncio client share, apart from the inbox."""
+"""What both clients share: their options, their attributes and how long a close waits."""
 
 from __future__ import annotations
 
 import errno
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from fastreactor._core.reporting import describe, logger
 from fastreactor._poll import configure_tcp
-from fastreactor.client.inbox import ConnectionClosed, Inbox
+from fastreactor.client.conversation import Conversation
 from fastreactor.client.kernel import unacknowledged
 from fastreactor.framing import Framing
 from fastreactor.limits import Limits, check_count, check_seconds
 
 if TYPE_CHECKING:
-    from asyncio import Future
     from ssl import SSLContext, SSLObject
+
+    from _typeshed import ReadableBuffer
 
     from fastreactor.client.tls import Tls
 
 LIMITS = Limits()
-
-
-def settle(waiter: Future[None]) -> None:
-    if not waiter.done():
-        waiter.set_result(None)
 
 
 class BaseClient:
@@ -54,20 +50,23 @@ class BaseClient:
         if timeout is not None:
             check_seconds("timeout", timeout)
         check_count("max_unread", max_unread)
-        self.timeout = timeout
-        """Seconds that each call may take unless it says otherwise. None is no limit."""
         self._framing = framing
         self._encode = framing.encode
         self._host, self._port = host, port
         self._path = None if path is None else os.fspath(path)
         self._name = self._path or describe((host, port))
         self._tls = _make_tls(ssl, server_hostname, host if path is None else None)
-        self._inbox = Inbox(framing, self._name, max_unread)
-        self._kept = self._inbox.kept
-        self._feed = self._inbox.feed if self._tls is None else self._feed_encrypted
-        self._closed = False
-        self._broken = False
-        self._write_error: OSError | None = None  # Why nothing more can be sent.
+        self._conversation = Conversation(framing, self._name, self._tls, max_unread)
+        self.timeout = timeout
+
+    @property
+    def timeout(self) -> float | None:
+        """Seconds that each call may take unless it says otherwise. None is no limit."""
+        return self._conversation.timeout
+
+    @timeout.setter
+    def timeout(self, timeout: float | None) -> None:
+        self._conversation.timeout = timeout
 
     @property
     def framing(self) -> Framing:
@@ -76,7 +75,7 @@ class BaseClient:
     @property
     def closed(self) -> bool:
         """Whether `close` or `abort` has been called."""
-        return self._closed
+        return self._conversation.closed
 
     @property
     def ssl_object(self) -> SSLObject | None:
@@ -84,7 +83,7 @@ class BaseClient:
         return None if self._tls is None else self._tls.session
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {'closed' if self._closed else 'to'} {self._name}>"
+        return f"<{type(self).__name__} {'closed' if self.closed else 'to'} {self._name}>"
 
     def _adopt(self, sock: socket.socket) -> None:
         self.peer, self.local = sock.getpeername(), sock.getsockname()
@@ -92,50 +91,28 @@ class BaseClient:
             self.peer, self.local = self.peer[:2], self.local[:2]
         configure_tcp(sock, LIMITS.keepalive)
 
-    def _feed_encrypted(self, data: bytes) -> None:
-        assert self._tls is not None
-        if self._inbox.error is not None:
-            return
-        try:
-            self._tls.decrypt(data, self._inbox.feed)
-        except OSError as error:
-            self._fail(error)
-        if self._tls.ended:
-            self._inbox.feed_eof()
-
-    def _named(self, error: OSError, action: str) -> OSError:
-        """The same kind of error, with the server's address in its text."""
-        if type(error).__module__ == "ssl":  # These carry attributes that a copy would lose.
-            return error
-        if error.errno is None:
-            return type(error)(f"{action} {self._name}: {str(error) or 'timed out'}")
-        return type(error)(error.errno, f"{action} {self._name}: {error.strerror}")
+    def _encode_many(self, bodies: Iterable[ReadableBuffer], id: Any, fields: dict[str, Any]) -> bytes:
+        if isinstance(bodies, (bytes, bytearray, memoryview, str)):
+            raise TypeError(f"send_many takes an iterable of bodies, not {type(bodies).__name__}; use send")
+        encode = self._encode
+        if fields:
+            return b"".join([encode(body, id, **fields) for body in bodies])
+        return b"".join([encode(body, id) for body in bodies])
 
     @contextmanager
     def _connecting(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            raise self._named(error, "cannot connect to") from None
+            raise self._conversation.named(error, "cannot connect to") from None
         except UnicodeError:  # From the IDNA codec, as for "10.0..1".
-            raise self._named(OSError(errno.EINVAL, "not a valid host name"), "cannot connect to") from None
-
-    def _fail(self, error: OSError) -> None:
-        self._broken = True
-        self._write_error = error = self._named(error, "lost the connection to")
-        self._inbox.end(error)
-
-    def _timed_out(self, waiting_for: str, timeout: float | None) -> TimeoutError:
-        timeout = self.timeout if timeout is None else timeout
-        return TimeoutError(f"timed out after {timeout:g} s waiting for {waiting_for} {self._name}")
-
-    def _mark_closed(self) -> None:
-        self._closed = True
-        self._write_error = ConnectionClosed(f"the client of {self._name} is closed")
-        self._inbox.end(self._write_error)
+            invalid = OSError(errno.EINVAL, "not a valid host name")
+            raise self._conversation.named(invalid, "cannot connect to") from None
 
     def _start_lingering(self, timeout: float | None) -> Linger:
-        return Linger((self.timeout or LIMITS.close_timeout) if timeout is None else timeout, self._name)
+        if timeout is None and not self.timeout:
+            timeout = LIMITS.close_timeout
+        return Linger(self._conversation.patience(timeout), self._name)
 
 
 class Linger:

@@ -1,9 +1,7 @@
 """The clients' lock."""
 
 cimport cython
-from cpython.pythread cimport (
-    PyThread_allocate_lock, PyThread_free_lock, PyThread_release_lock, PyThread_type_lock,
-)
+from cpython.pythread cimport PyThread_allocate_lock, PyThread_free_lock, PyThread_release_lock
 from libc.stdint cimport int64_t
 
 from fastreactor._poll.system cimport fr_load64, fr_store64, fr_thread_id
@@ -20,9 +18,6 @@ cdef class Guard:
     Written in Python, it could be interrupted between taking the lock and noting who has it.
     """
 
-    cdef PyThread_type_lock lock
-    cdef int64_t holder
-
     def __cinit__(self):
         self.lock = PyThread_allocate_lock()
         if self.lock == NULL:
@@ -33,14 +28,17 @@ cdef class Guard:
             PyThread_free_lock(self.lock)
 
     def __enter__(self):
-        self.refuse_holder()
-        self.acquire(-1)
+        self.enter()
 
     def __exit__(self, kind, error, traceback, /):
         self.release()
 
-    cpdef bint acquire(self, double timeout) noexcept:
-        """False after `timeout` seconds, unless that is negative, and at once if this thread holds it."""
+    cdef int enter(self) except -1:
+        self.refuse_holder()
+        self.acquire(-1)
+        return 0
+
+    cdef bint acquire(self, double timeout) noexcept:
         cdef bint taken = PyThread_acquire_lock_timed(self.lock, 0, False)
         if not taken and timeout and not self.is_mine():
             with nogil:
@@ -49,16 +47,17 @@ cdef class Guard:
             fr_store64(&self.holder, <int64_t>fr_thread_id())
         return taken
 
-    cpdef void release(self) noexcept:
+    cdef void release(self) noexcept:
         fr_store64(&self.holder, 0)
         PyThread_release_lock(self.lock)
 
-    def locked(self):
+    cdef bint locked(self) noexcept:
         return fr_load64(&self.holder) != 0
 
-    cpdef bint is_mine(self) noexcept:
+    cdef bint is_mine(self) noexcept:
         return fr_load64(&self.holder) == <int64_t>fr_thread_id()
 
-    cpdef refuse_holder(self):
+    cdef int refuse_holder(self) except -1:
         if self.is_mine():
             raise RuntimeError("this call has interrupted another on the same client, and cannot wait for it")
+        return 0

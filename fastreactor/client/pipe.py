@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import cast
 
-from fastreactor.client.base import settle
+from fastreactor.client.inbox import settle
 
 BATCH_SIZE = 64 * 1024
 

@@ -1,6 +1,9 @@
-"""Threads that share a blocking client, and tasks that share an async one."""
+"""Threads and signal handlers that share a blocking client, and tasks that share an async one."""
 
+import _thread
 import asyncio
+import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -44,6 +47,54 @@ def test_ending_the_client_wakes_a_thread_that_waits(ending):
         assert client.receive().id == 1
         getattr(client, ending)()
         assert isinstance(waiting.exception(PATIENCE), ConnectionClosed)
+
+
+def test_ctrl_c_ends_a_request_amid_other_messages_and_loses_none():
+    interrupted = threading.Event()
+
+    def script(sock):
+        request = read_exactly(sock, 8)
+        _thread.interrupt_main()  # Like a signal that comes between two system calls, it ends no wait.
+        sent = 0
+        while not interrupted.wait(0.001):
+            sock.sendall(TLV.encode(b"%d" % sent, id=2))
+            sent += 1
+        sock.sendall(request)
+        return sent
+
+    with scripted_server(script) as (address, outcome), connect(*address, timeout=PATIENCE) as client:
+        try:
+            with pytest.raises(KeyboardInterrupt) as caught:
+                client.request(b"late", id=1)
+        finally:
+            interrupted.set()
+        assert caught.value.__context__ is None  # It did not wait for the time-out.
+        bodies = [message.body for message in client]
+    assert bodies == [*(b"%d" % number for number in range(outcome.result())), b"late"]
+
+
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="signals do not interrupt a wait here")
+@pytest.mark.parametrize("timeout", [None, PATIENCE])
+def test_signal_handler_can_send_while_a_request_waits(timeout):
+    handled = threading.Event()
+
+    def handler(*_):
+        if not handled.is_set():
+            handled.set()
+            client.send(b"hand", id=1)
+
+    def script(sock):
+        read_exactly(sock, 4)
+        while not handled.wait(0.005):
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+        sock.sendall(read_exactly(sock, 8))
+
+    previous = signal.signal(signal.SIGUSR1, handler)
+    try:
+        with scripted_server(script) as (address, _), connect(*address, timeout=timeout) as client:
+            assert client.request(b"", id=1).body == b"hand"
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
 
 
 def test_concurrent_requests_get_their_own_answers_in_any_order():

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import math
 import socket
 import ssl
 import struct
@@ -111,6 +112,31 @@ def test_messages_come_back_in_order(talk):
             client.send(b"", id=1)
 
 
+def test_send_many_sends_a_message_for_each_body(talk):
+    bodies = [b"one", bytearray(b"two"), memoryview(b"")]
+    with talk(read_to_end, framing=MODBUS) as (client, outcome):
+        client.send_many([], id=3, transaction=1, unit=1)
+        client.send_many(iter(bodies), id=3, transaction=7, unit=2)
+    assert outcome.result() == b"".join(MODBUS.encode(body, id=3, transaction=7, unit=2) for body in bodies)
+
+
+def test_send_many_keeps_reading_while_it_writes(dial):
+    bodies = [bytes([number]) * 60_000 for number in range(256)]
+    with scripted_server(echo) as (address, _), dial(*address) as client:
+        client.send_many(bodies, 1)
+        assert [client.receive().body for _ in bodies] == bodies
+
+
+def test_send_many_sends_nothing_unless_every_body_is_good(dial):
+    with scripted_server(read_to_end) as (address, outcome), dial(*address) as client:
+        with pytest.raises(FramingError):
+            client.send_many([b"fine", bytes(70_000)], id=1)
+        for one_body in b"body", b"", "text":
+            with pytest.raises(TypeError, match="iterable of bodies"):
+                client.send_many(one_body, id=1)
+    assert outcome.result() == b""
+
+
 def test_keeps_reading_while_it_writes(talk):
     with talk(echo, framing=LENGTH_U32) as (client, _):
         client.send(LARGE)
@@ -194,6 +220,41 @@ def test_time_out_inside_an_outgoing_frame_leaves_the_stream_whole(talk):
     assert outcome.result() == LENGTH_U32.encode(LARGE) + LENGTH_U32.encode(b"next")
 
 
+def test_bad_time_out_is_refused_before_anything_is_sent(dial):
+    with scripted_server(read_to_end) as (address, outcome), dial(*address) as client:
+        calls = [
+            lambda timeout: client.send(b"", id=1, timeout=timeout),
+            lambda timeout: client.send_many([b""], id=1, timeout=timeout),
+            lambda timeout: client.request(b"", id=1, timeout=timeout),
+            lambda timeout: client.write(b"!", timeout=timeout),
+            client.receive,
+            client.write_eof,
+            client.close,
+            lambda timeout: setattr(getattr(client, "client", client), "timeout", timeout),
+        ]
+        for call in calls:
+            for timeout, error in (
+                (-1, ValueError),
+                (math.nan, ValueError),
+                ("5", TypeError),
+                (True, TypeError),
+            ):
+                with pytest.raises(error, match=f"timeout must be .*, not {timeout!r}"):
+                    call(timeout)
+        assert client.timeout == PATIENCE
+        client.write(b"still open")
+    assert outcome.result() == b"still open"
+
+
+def test_time_out_may_be_zero_or_infinite(dial):
+    with scripted_server(echo) as (address, _), dial(*address) as client:
+        getattr(client, "client", client).timeout = 0
+        with pytest.raises(TimeoutError, match="after 0 s"):
+            client.receive()
+        assert client.request(b"hi", id=1, timeout=math.inf).body == b"hi"
+        assert client.close(math.inf)
+
+
 def test_close_gives_up_on_a_stuck_server_and_logs_the_loss(dial, caplog):
     go = Event()
     with scripted_server(lambda sock: go.wait(PATIENCE)) as (address, _), dial(*address) as client:
@@ -220,6 +281,15 @@ def test_late_answer_goes_to_receive_and_never_to_a_later_request(talk):
             client.request(b"1", id=7, timeout=0.02)
         assert client.request(b"2", id=7).body == b"2"
         assert client.receive().body == b"1"
+
+
+def test_request_that_could_not_be_sent_takes_no_message(dial):
+    with scripted_server(echo) as (address, _), dial(*address) as client:
+        client.send(b"sent", id=1)
+        client.write_eof()
+        with pytest.raises(BrokenPipeError):
+            client.request(b"refused", id=1)
+        assert [message.body for message in client] == [b"sent"]
 
 
 def test_echo_fields_pick_the_answer_even_when_they_are_defaults(dial):

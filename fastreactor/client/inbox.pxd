@@ -1,0 +1,44 @@
+from fastreactor.client.guard cimport Guard
+from fastreactor.framing.codec cimport Message
+
+
+cdef class Request:
+    cdef Message _answer
+    cdef object waiter  # a future to settle when the answer comes or the inbox ends, or None
+    cdef bint abandoned
+
+    cpdef Message answer(self)  # None so far
+
+
+cdef class Inbox:
+    cdef readonly object kept  # a deque of the messages that wait for `receive`
+    cdef object _error
+    cdef str server
+    cdef object decoder, outgoing
+    cdef bint has_id
+    cdef tuple echo_fields
+    cdef Guard lock
+    cdef dict lines  # a deque of requests for each key
+    cdef object backlog_sizes  # a deque, of the newest messages in `kept`
+    cdef long long backlog, max_unread
+
+    # Any thread.
+    cpdef object key(self, bytes frame, id, expect, dict fields)
+    cpdef Request enrol(self, key, waiter)
+    cpdef abandon(self, Request request)
+    cpdef end(self, error)
+    cpdef bint ended(self) noexcept
+    cpdef object failure(self)
+
+    # One thread at a time.
+    cpdef feed(self, data)
+    cpdef feed_eof(self)
+    cpdef bint backed_up(self) except -1
+
+    cdef list read_back(self, bytes frame, expect)
+    cdef object key_of_answer(self, Message message)
+    cdef int sort(self, data) except -1
+    cdef int place(self, Message message) except -1
+    cdef int keep(self, Message message) except -1
+    cdef long long weigh_backlog(self) except -1
+    cdef object blame_server(self, error)
