@@ -1,6 +1,7 @@
 """A server's `Stats` as Prometheus metrics. Needs the `metrics` extra."""
 
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from wsgiref.simple_server import WSGIServer
 
 from fastreactor.stats import Stats
@@ -66,11 +67,16 @@ class StatsCollector(Collector):
 def serve_metrics(
     stats: Callable[[], Stats], port: int, host: str = "127.0.0.1", *, registry: CollectorRegistry = REGISTRY
 ) -> WSGIServer:
-    """Add `stats` to `registry`, and serve all its metrics from a background thread until `shutdown()`."""
+    """Add `stats` to `registry`, and serve all its metrics from a background thread.
+
+    The result's `shutdown()` undoes both, and frees the port.
+    """
     collector = StatsCollector(stats)
-    registry.register(collector)
-    try:
-        return start_http_server(port, host, registry)[0]
-    except OSError:
-        registry.unregister(collector)
-        raise
+    with ExitStack() as undo:
+        registry.register(collector)
+        undo.callback(registry.unregister, collector)
+        endpoint = start_http_server(port, host, registry)[0]
+        undo.callback(endpoint.server_close)
+        undo.callback(endpoint.shutdown)
+        endpoint.shutdown = undo.pop_all().close  # type: ignore[method-assign]
+    return endpoint

@@ -38,6 +38,17 @@ def test_port_in_use_leaves_nothing_registered():
     assert not list(registry.collect())
 
 
+def test_shutdown_frees_the_names_and_the_port():
+    registry, port = CollectorRegistry(), 0
+    for _ in range(2):
+        endpoint = serve_metrics(fastreactor.Stats, port, registry=registry)
+        port = endpoint.server_port
+        assert registry.get_sample_value("fastreactor_connections") == 0
+        endpoint.shutdown()
+        endpoint.shutdown()
+        assert not list(registry.collect())
+
+
 def test_passing_the_server_itself_is_explained():
     with pytest.raises(TypeError, match=r"server\.stats"):
         StatsCollector(fastreactor.Server())
