@@ -135,7 +135,10 @@ class Doorbell:
 
     def close(self) -> None:
         self._is_closed = True
-        self._task.cancel()
+        if self._task.get_loop().is_closed():  # with `serve()` still pending, so the task will never end
+            self._sock.close()
+        else:
+            self._task.cancel()
 
     def _start_listening(self) -> None:
         self._task = asyncio.create_task(self._listen())

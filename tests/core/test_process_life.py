@@ -148,6 +148,22 @@ def test_an_exit_with_the_server_running_stops_it_silently(launch):
     assert child.outcome() == (0, "stopped\n", "")
 
 
+@pytest.mark.parametrize("ending", ["pass", "del serving; gc.collect()"])
+@pytest.mark.parametrize("mode", ["inline", "threads"])
+def test_serve_left_pending_in_a_closed_loop_ends_without_a_traceback(launch, ending):
+    child = launch(f"""
+        import asyncio, gc
+        loop = asyncio.new_event_loop()
+        server.call_later(0, loop.stop)
+        serving = loop.create_task(server.serve())
+        loop.run_forever()
+        loop.close()
+        {ending}
+    """)
+    code, _, log = child.outcome()
+    assert (code, "Traceback" in log) == (0, False)  # asyncio itself mentions the pending task
+
+
 @posix_only
 @some_modes
 def test_a_forked_child_leaves_the_parents_server_alone(launch):
