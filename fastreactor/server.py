@@ -144,7 +144,7 @@ class Server(Router, Scheduler):
         heartbeat: tuple[float, bytes] | None = None,
         path: str | os.PathLike[str] | None = None,
     ) -> "Link":
-        """Make an outgoing connection, once the server is running. Never blocks."""
+        """Make an outgoing connection, without blocking. One made while not running is made in every run."""
         from fastreactor._dispatch.links import Link
 
         address = link_address(host, port, path)
@@ -165,9 +165,8 @@ class Server(Router, Scheduler):
         def make_endpoint(dialer: object) -> Endpoint:
             return self._endpoint(framing, routes, link=dialer, **options)
 
-        make_endpoint(None)  # a bad option is an error here, not at the first attempt
-        link = Link(address, reconnect, timeout)
-        self._launcher.next.doors.add_link(link, make_endpoint)
+        link = Link(address, reconnect, timeout, routes, make_endpoint)
+        self._launcher.next.doors.add_link(link)
         return link
 
     def group(self, name: GroupName) -> Group:
@@ -191,8 +190,11 @@ class Server(Router, Scheduler):
         await self._launcher.serve()
 
     def stop(self) -> None:
-        """Begin a graceful stop. Never blocks, and is safe anywhere, signal handlers included."""
-        self._launcher.engine.request_stop()
+        """Begin a graceful stop. Never blocks, and is safe anywhere, signal handlers included.
+
+        If the server is not running, its next `run()` or `serve()` stops as soon as it has started.
+        """
+        self._launcher.next.request_stop()
 
     def __enter__(self) -> Self:
         """Serve in the background, listening on return."""
@@ -215,8 +217,14 @@ class Server(Router, Scheduler):
         if self._launcher.is_running and is_async(callback):
             self._launcher.check_can_await([callback])
 
-    def _routers(self) -> set[Router]:
-        return {self, *(listener.router or self for listener in self.listeners)}
+    def _framings_by_router(self) -> dict[Router, list[Framing]]:
+        framings: dict[Router, list[Framing]] = {self: []}
+        for listener in self.listeners:
+            framings.setdefault(listener.router or self, []).append(listener.framing or self.framing)
+        for link in self._launcher.next.doors.lasting_links:
+            if not link._closed:
+                framings.setdefault(link._router, []).append(link._framing)
+        return framings
 
     def _server_hooks(self, name: str) -> Sequence[Callback]:
         return tuple(self._hook_lists.get(name, ()))

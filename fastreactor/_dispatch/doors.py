@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING
 
+from fastreactor._core.deadlines import drop_handshake
 from fastreactor._core.hub import Endpoint
 from fastreactor._core.reporting import Reporter
 from fastreactor._dispatch.crew import Crew
@@ -16,7 +17,7 @@ from fastreactor._dispatch.listening import Listener, bind
 from fastreactor.limits import Limits
 
 if TYPE_CHECKING:
-    from fastreactor._dispatch.links import Connector, Dialer, Link
+    from fastreactor._dispatch.links import Connector, Link
 
 EndpointFor = Callable[[Listener, str | None], Endpoint]
 
@@ -24,19 +25,18 @@ EndpointFor = Callable[[Listener, str | None], Endpoint]
 class Doors:
     """Listeners are bound before `on_start`, but nothing is accepted or dialled until `admit`."""
 
-    def __init__(self, crew: Crew, reporter: Reporter, limits: Limits, unused: "Doors | None") -> None:
+    def __init__(self, crew: Crew, reporter: Reporter, limits: Limits, lasting_links: "list[Link]") -> None:
         self._crew = crew
         self._reporter = reporter
         self._limits = limits
         self.addresses: list[tuple[str, int] | str] = []
         self.lock = threading.RLock()  # over everything below
         self.is_open = False  # to more listeners
-        self._has_admitted = False
+        self._has_opened = self._has_admitted = False
         self._listening = ExitStack()
         self._unarmed: list[tuple[socket.socket, Endpoint]] = []
-        self._waiting_links: list[tuple[Link, Callable[[Dialer], Endpoint]]] = []
-        if unused is not None:
-            self._waiting_links = unused._waiting_links
+        self.lasting_links = lasting_links  # made while the server was not running, so every run dials them
+        self._waiting_links: list[Link] = []
         self._connector: Connector | None = None
         self._lanes = itertools.count()
 
@@ -57,11 +57,13 @@ class Doors:
         if self._has_admitted:
             self._arm_listeners()
 
-    def add_link(self, link: "Link", make_endpoint: "Callable[[Dialer], Endpoint]") -> None:
+    def add_link(self, link: "Link") -> None:
         with self.lock:
-            if self._has_admitted and not self.is_open:
+            if not self._has_opened:
+                return self.lasting_links.append(link)
+            if not self.is_open:
                 return link.close()
-            self._waiting_links.append((link, make_endpoint))
+            self._waiting_links.append(link)
             if self._has_admitted:
                 self._dial_links()
 
@@ -72,7 +74,12 @@ class Doors:
         with self.lock:
             for listener in listeners:
                 self.add_listener(listener, endpoint_for)
-            self.is_open = True
+            self.is_open = self._has_opened = True
+            self.lasting_links[:] = self._waiting_links = [
+                link for link in self.lasting_links if not link._closed
+            ]
+            for link in self._waiting_links:
+                link._ended = False
 
     def admit(self) -> None:
         with self.lock:
@@ -86,7 +93,7 @@ class Doors:
             self.is_open = False
             connector, self._connector = self._connector, None
             while self._waiting_links:  # on_start failed, so they were never dialled
-                self._waiting_links.pop()[0].close()
+                self._waiting_links.pop()._ended = True
         if connector is not None:
             connector.close()
 
@@ -111,14 +118,16 @@ class Doors:
 
             self._connector = Connector(self._reporter, self._limits.keepalive, self._adopt)
         while self._waiting_links and self._connector is not None:
-            self._connector.add(*self._waiting_links.pop(0))
+            self._connector.add(self._waiting_links.pop(0))
 
-    def _adopt(self, fd: int, endpoint: Endpoint) -> None:
+    def _adopt(self, fd: int, endpoint: Endpoint) -> Callable[[], None]:
         def adopt() -> None:
             try:
                 loop.adopt(fd, endpoint)
             except (OSError, MemoryError) as error:
                 endpoint.link.failed(error)
 
-        loop = self._crew.loops[next(self._lanes) % len(self._crew.loops)]
+        lane = next(self._lanes) % len(self._crew.loops)
+        loop = self._crew.loops[lane]
         loop.submit(adopt)
+        return partial(loop.submit, partial(drop_handshake, self._crew.wires[lane], fd, endpoint))

@@ -71,11 +71,11 @@ class Engine:
             self.hub = Hub(settings.limits, reporter, previous.hub if previous else None)
             self.crew = Crew(settings, self.hub)
             self.strand = strand_without_socket(self.crew.first_wire)
-            self.doors = Doors(self.crew, reporter, settings.limits, None)
-        else:  # it could not bind, so its timers and links still await a start
+        else:  # it could not bind, so its timers still await a start
             self.hub, self.crew, self.strand = previous.hub, previous.crew, previous.strand
-            self.doors = Doors(self.crew, self.hub.reporter, settings.limits, previous.doors)
         self.reporter = self.hub.reporter
+        links = previous.doors.lasting_links if previous else []
+        self.doors = Doors(self.crew, self.reporter, settings.limits, links)
         self.reporter.fatal = self.fail
         self.failure: BaseException | None = None
         self.stop_requested = False

@@ -10,8 +10,10 @@ from fastreactor._core.strand import Strand
 from fastreactor._core.timers import Timer
 from fastreactor._dispatch.blocking_home import BlockingHome
 from fastreactor._dispatch.engine import App, Engine
+from fastreactor._dispatch.impossible_ids import warn_of_impossible_ids
 from fastreactor._dispatch.router import Callback, Router, async_callbacks, is_async
 from fastreactor._dispatch.settings import Settings
+from fastreactor.framing import Framing
 
 if TYPE_CHECKING:
     from asyncio import Task
@@ -23,7 +25,7 @@ class Launchable(App, Protocol):
     """What the launcher needs of a Server."""
 
     def _schedule_on(self, strand: Strand, journal: list[tuple[Timer, Callback]] | None = None) -> None: ...
-    def _routers(self) -> set[Router]: ...
+    def _framings_by_router(self) -> dict[Router, list[Framing]]: ...
 
 
 class Launcher:
@@ -34,7 +36,6 @@ class Launcher:
         self._on_asyncio = False
         self._background: threading.Thread | None = None
         self._task: Task[None] | None = None
-        self._link_routers: set[Router] = set()
         self._early_timers: list[tuple[Timer, Callback]] = []
         self.engine = Engine(settings, None)
         """The current run's, or else the last one's."""
@@ -49,8 +50,15 @@ class Launcher:
     def expect_link(self, router: Router) -> None:
         if self.next.doors.is_open:
             self.check_can_await(async_callbacks(router))
-        else:
-            self._link_routers.add(router)
+
+    def check_async_callbacks(self) -> bool:
+        """Whether the next run has any. Raises ValueError if it could not await them."""
+        awaited = [call for router in self._app._framings_by_router() for call in async_callbacks(router)]
+        # An async timer that is set before the start asks for asyncio, as an async handler does.
+        awaited += [call for timer, call in self._early_timers if not timer.cancelled and is_async(call)]
+        if self._settings.dispatch != "inline":
+            self.check_can_await(awaited)
+        return bool(awaited)
 
     def check_can_await(self, callbacks: Sequence[Callback]) -> None:
         if not callbacks or self._on_asyncio:
@@ -133,15 +141,12 @@ class Launcher:
             await task
 
     def _claim_engine(self, *, inside_asyncio: bool) -> Engine:
-        routers = self._app._routers() | self._link_routers
-        awaited = [callback for router in routers for callback in async_callbacks(router)]
-        # An async timer that is set before the start asks for asyncio, as an async handler does.
-        awaited += [call for timer, call in self._early_timers if not timer.cancelled and is_async(call)]
-        if self._settings.dispatch != "inline":
-            self.check_can_await(awaited)
+        has_async = self.check_async_callbacks()
+        for router, framings in self._app._framings_by_router().items():
+            warn_of_impossible_ids(router, framings)
         if not self._claim.acquire(blocking=False):
             raise RuntimeError(ALREADY_RUNNING)
-        self._on_asyncio = self._settings.dispatch == "inline" and (inside_asyncio or bool(awaited))
+        self._on_asyncio = self._settings.dispatch == "inline" and (inside_asyncio or has_async)
         self.engine = self.next
         self._app._schedule_on(self.engine.strand)
         return self.engine
@@ -152,8 +157,7 @@ class Launcher:
             yield engine
         finally:
             self.next = Engine(self._settings, engine)
-            if engine.is_spent:  # else it could not bind, and its links and timers await the next start
-                self._link_routers.clear()
+            if engine.is_spent:  # else it could not bind, and its timers await the next start
                 self._early_timers.clear()
             self._app._schedule_on(self.next.strand, self._early_timers)
             self._claim.release()

@@ -15,9 +15,12 @@ from fastreactor._core.hub import Endpoint
 from fastreactor._core.reporting import Reporter, describe, escape
 from fastreactor._core.timers import Timer
 from fastreactor._dispatch.reactor import Reactor
+from fastreactor._dispatch.router import Router
 from fastreactor._poll import configure_tcp, socket_error
 
 Target = tuple[socket.AddressFamily, Any]
+# Hands a connected socket to a loop. Returns a function that drops it, unless its handshake is over.
+Adopt = Callable[[int, Endpoint], Callable[[], None]]
 
 FIRST_DELAY = 0.1
 LONGEST_DELAY = 10.0
@@ -30,18 +33,29 @@ SHORTEST_TRY = 2.0
 class Link:
     """An outgoing connection, made by `Server.connect`. Each reconnect is a new `Connection`."""
 
-    def __init__(self, address: tuple[str, int] | str, reconnect: bool, timeout: float) -> None:
+    def __init__(
+        self,
+        address: tuple[str, int] | str,
+        reconnect: bool,
+        timeout: float,
+        router: Router,
+        make_endpoint: Callable[["Dialer | None"], Endpoint],
+    ) -> None:
         self.address = address
         self.error: BaseException | None = None
         """Why the last attempt failed, if it did."""
         self._reconnect = reconnect
         self._timeout = timeout
+        self._router = router
+        self._make_endpoint = make_endpoint
+        self._framing = make_endpoint(None).framing  # a bad option is an error here, not at the first attempt
         self._connection: Connection | None = None
-        self._closed = False
+        self._closed = False  # by its user, for good
+        self._ended = False  # for this run of the server
         self._dialer: Dialer | None = None
 
     def __repr__(self) -> str:
-        state = "closed" if self._closed else "connected" if self.connection else "connecting"
+        state = "closed" if self.closed else "connected" if self.connection else "connecting"
         return f"<Link to {describe(self.address)} {state}>"
 
     @property
@@ -52,11 +66,11 @@ class Link:
 
     @property
     def closed(self) -> bool:
-        """Whether it will make no further attempt."""
-        return self._closed
+        """Whether it will make no further attempt in this run of the server."""
+        return self._closed or self._ended
 
     def close(self) -> None:
-        """Close the connection, delivering what is queued, and stop reconnecting. Any thread."""
+        """Close the connection, delivering what is queued, and never dial again. Any thread."""
         self._closed = True
         if (conn := self._connection) is not None:
             conn.close()
@@ -67,7 +81,7 @@ class Link:
 class Connector:
     """All the links of one running server."""
 
-    def __init__(self, reporter: Reporter, keepalive: float, adopt: Callable[[int, Endpoint], None]) -> None:
+    def __init__(self, reporter: Reporter, keepalive: float, adopt: Adopt) -> None:
         self.reporter = reporter
         self.keepalive = keepalive
         self.adopt = adopt
@@ -78,8 +92,8 @@ class Connector:
         self._thread = threading.Thread(target=self.reactor.run, name="fastreactor-connector", daemon=True)
         self._thread.start()
 
-    def add(self, link: Link, make_endpoint: Callable[["Dialer"], Endpoint]) -> None:
-        link._dialer = dialer = Dialer(self, link, make_endpoint)
+    def add(self, link: Link) -> None:
+        link._dialer = dialer = Dialer(self, link)
         self.dialers.add(dialer)
         self.reactor.call_soon(dialer.dial)
 
@@ -102,17 +116,15 @@ class Connector:
 class Dialer:
     """One link's attempts. Apart from what the engine calls, it runs on the connector's thread."""
 
-    def __init__(
-        self, connector: Connector, link: Link, make_endpoint: Callable[["Dialer"], Endpoint]
-    ) -> None:
+    def __init__(self, connector: Connector, link: Link) -> None:
         self.connector = connector
         self.reactor = connector.reactor
         self.link = link
-        self.make_endpoint = make_endpoint
         self.resolving: Future[list[Target]] | None = None
         self.targets: list[Target] = []
         self.sock: socket.socket | None = None
         self.timer: Timer | None = None
+        self.drop_handshake: Callable[[], None] | None = None
         self.deadline = self.connected_at = 0.0
         self.delay = FIRST_DELAY
 
@@ -192,7 +204,7 @@ class Dialer:
         self.reactor.remove_writer(sock)
         self.sock = None
         self.abandon_attempt()
-        self.connector.adopt(sock.detach(), self.make_endpoint(self))
+        self.drop_handshake = self.connector.adopt(sock.detach(), self.link._make_endpoint(self))
 
     def fail(self, error: BaseException) -> None:
         self.link.error = error
@@ -214,7 +226,9 @@ class Dialer:
 
     def end(self) -> None:
         self.abandon_attempt()
-        self.link._closed = True
+        if self.drop_handshake is not None:
+            self.drop_handshake()
+        self.link._ended = True
         self.connector.dialers.discard(self)
 
     def set_timer(self, delay: float, function: Callable[..., None], *args: object) -> None:

@@ -1,6 +1,7 @@
 """Routing, listening, starting and restarting."""
 
 import array
+import asyncio
 import enum
 import socket
 import threading
@@ -9,7 +10,7 @@ import pytest
 from support import KIB, MIB, PATIENCE, Peer, frame, wait_until
 
 from fastreactor import Limits, Router, Server
-from fastreactor.framing import LENGTH_U32, MODBUS, RAW, TLV, Duplex, Lines
+from fastreactor.framing import LENGTH_U32, MODBUS, RAW, TLV, Bytes, Duplex, Header, Length, Lines
 
 
 class Kind(enum.IntEnum):
@@ -216,3 +217,60 @@ def test_an_exception_in_on_start_keeps_the_server_from_starting(make_server):
     assert later == server.addresses == []
     with pytest.raises(ConnectionRefusedError):
         Peer(bound[0])
+
+
+@pytest.mark.parametrize(
+    "run", [Server.run, lambda server: asyncio.run(server.serve())], ids=["run", "serve"]
+)
+def test_a_stop_that_comes_before_a_run_ends_that_run_alone(run):
+    server, overdue = Server(), []
+    server.on_start(lambda: server.call_later(patience, lambda: (overdue.append(patience), server.stop())))
+    patience = PATIENCE
+    for _ in range(2):
+        server.stop()
+        run(server)
+    patience = 0.01
+    run(server)
+    assert overdue == [0.01]
+
+
+def test_a_with_block_serves_despite_an_earlier_stop(make_inline_server):
+    server = make_inline_server().echo()
+    for _ in range(2):
+        server.stop()
+        server.peer().ping()
+        server.finish()
+
+
+TAGGED = Header(Bytes("id", 1), Length(1))
+
+
+@pytest.mark.parametrize(
+    ("id", "framings", "cause"),
+    [
+        (70_000, [TLV], "from 0 to 65,535"),
+        ("1", [TLV], "must be an integer"),
+        (300, [MODBUS, Duplex(receive=MODBUS, send=TLV)], "from 0 to 255"),
+        ("Q", [TAGGED], "must be bytes"),
+        (b"Q", [TAGGED], None),
+        (Kind.far, [MODBUS, TLV], None),
+        (70_000, [TLV, LENGTH_U32], None),  # without an id, its connections are bound to switch framing
+    ],
+)
+def test_a_handler_whose_id_cannot_arrive_is_named_at_the_start(id, framings, cause, caplog):
+    server = Server()
+    server.on(id)(answering(b""))
+    server.on_message(answering(b""))
+    for framing in framings:
+        server.listen(0, framing=framing)
+    with server:
+        assert [cause in text and "answering" in text for text in caplog.messages] == (
+            [True] if cause else []
+        )
+
+
+def test_an_id_that_only_a_link_can_bring_is_no_mistake(make_inline_server, caplog):
+    server = make_inline_server(MODBUS).echo(300)
+    server.connect(*make_inline_server().start().addresses[0], framing=TLV)
+    server.start()
+    assert caplog.messages == []

@@ -12,7 +12,7 @@ import weakref
 from functools import partial
 
 import pytest
-from feature_support import BACKLOG, WIDE, linux_only, logged, pattern, posix_only, wide_frame
+from feature_support import BACKLOG, WIDE, is_hung_up, linux_only, logged, pattern, posix_only, wide_frame
 from support import ASYNC_MODES, KIB, MIB, PATIENCE, frame, wait_until
 
 from fastreactor import Limits, Router, Server
@@ -336,3 +336,56 @@ def test_a_stopped_server_is_collected_though_its_handlers_kept_a_links_connecti
 
     stopped = run()
     wait_until(lambda: gc.collect() >= 0 and stopped() is None)
+
+
+def test_a_link_made_beforehand_is_dialled_in_every_run_until_it_is_closed(make_server):
+    upstream, server = make_server().start(), make_server()
+    (router, events), (other_router, other_events) = recorder(), recorder()
+    link = server.connect(*upstream.addresses[0], router=router)
+    server.on_start(lambda: server.connect(*upstream.addresses[0], router=other_router))
+    for runs in (1, 2):
+        server.start()
+        wait_until(lambda runs=runs: events[2 * runs - 2 :] == other_events[2 * runs - 2 :] == ["connect"])
+        assert not link.closed
+        server.finish()
+        assert link.closed
+    link.close()
+    server.start()
+    wait_until(lambda: other_events[4:] == ["connect"])
+    server.finish()
+    assert (events, other_events) == (["connect", "shutdown"] * 2, ["connect", "shutdown"] * 3)
+
+
+def test_an_async_link_made_beforehand_outlasts_a_failed_start_and_a_stop(make_inline_server):
+    upstream, server = make_inline_server().start(), make_inline_server()
+    router, connected, divisors = Router(), queue.SimpleQueue(), [1, 1, 0]
+
+    @router.on_connect
+    async def joined(conn):
+        connected.put(conn)
+
+    link = server.connect(*upstream.addresses[0], router=router)
+    server.on_start(lambda: 1 / divisors.pop())
+    with pytest.raises(ZeroDivisionError):
+        server.start()
+    assert link.closed
+    for _ in range(2):
+        with server:
+            assert connected.get(timeout=PATIENCE) is link.connection
+
+
+def test_closing_a_link_ends_its_tls_handshake(make_server, unused_port, client_context, caplog):
+    unused_port.listen()
+    unused_port.settimeout(PATIENCE)
+    server = make_server().echo()
+    bystander = server.peer()
+    for _ in range(2):  # one on each loop
+        link = server.connect(*unused_port.getsockname(), ssl=client_context)
+        with unused_port.accept()[0] as silent:
+            silent.settimeout(PATIENCE)
+            assert silent.recv(64 * KIB)
+            link.close()
+            assert is_hung_up(silent)
+    bystander.ping()
+    server.finish()
+    assert caplog.messages == []
