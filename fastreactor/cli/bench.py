@@ -4,6 +4,7 @@ import argparse
 import json
 import sys
 from collections import Counter, deque
+from contextlib import suppress
 from threading import Event
 from time import perf_counter, perf_counter_ns, process_time
 from typing import Any
@@ -12,11 +13,12 @@ from fastreactor import CloseReason, Connection, Message, Server
 from fastreactor.cli import options
 from fastreactor.cli.latency import Histogram, duration_text
 from fastreactor.cli.options import CommandError, UsageError
-from fastreactor.client import ConnectionClosed, connect
-from fastreactor.framing import Framing
+from fastreactor.client import Client, ConnectionClosed, connect
+from fastreactor.framing import RAW, Duplex, Fixed, Framing
 
 PERCENTILES = {"p50": 50, "p90": 90, "p99": 99, "p99.9": 99.9, "max": 100}
 SATURATED = 0.9  # of one core
+QUIET_SECONDS = 0.25  # longer than a delayed acknowledgement can hold up the end of a reply
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,12 +54,14 @@ def main(args: argparse.Namespace) -> None:
     # One request first, so that a wrong address or id gives one clear error and no load.
     with connect(*args.address, framing=framing, ssl=tls, timeout=args.timeout) as client:
         try:
-            reply_id = client.request(body, expect=args.expect, **header).id
+            reply = client.request(body, expect=args.expect, **header)
+            if (framing.receive if isinstance(framing, Duplex) else framing) is RAW:
+                framing = Fixed(len(reply.body) + count_until_quiet(client, args.timeout))
         except (ConnectionClosed, TimeoutError) as error:
             client.abort()
             raise CommandError(f"{error}; check --id, --expect and --framing") from None
 
-    load = Load(framing, frame, reply_id, args)
+    load = Load(framing, frame, reply.id, args)
     for _ in range(args.connections):
         load.server.connect(*args.address, ssl=tls)
     load.run()
@@ -66,6 +70,16 @@ def main(args: argparse.Namespace) -> None:
         print(json.dumps(result) if args.json else summary(result))
     if problem := load.problem():
         raise CommandError(problem)
+
+
+def count_until_quiet(client: Client, timeout: float) -> int:
+    """The rest of an unframed reply. Reads split and join those, so only their size tells them apart."""
+    size, deadline = 0, perf_counter() + timeout
+    with suppress(TimeoutError):
+        while perf_counter() < deadline:
+            size += len(client.receive(QUIET_SECONDS).body)
+        raise CommandError(f"the reply had not ended after {timeout:g} s; check --framing")
+    return size
 
 
 class Load:

@@ -6,6 +6,7 @@ import os
 import sys
 import traceback
 from functools import reduce
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fastreactor import framing
@@ -63,13 +64,17 @@ def field(text: str) -> tuple[str, int | bytes]:
 
 
 def load(target: str) -> object:
-    """Import MODULE:NAME, looking in the current folder first. MODULE may be written as a relative path."""
-    module_name, _, name = target.rpartition(":")
-    module_name = os.path.normpath(module_name.removesuffix(".py")).replace(os.sep, ".")
-    if not name or not all(module_name.split(".")):
-        raise UsageError(f"{target!r} is not MODULE:NAME, such as app:server for `server` in ./app.py")
+    """Import MODULE:NAME, looking in the current folder first. MODULE may be written as a file's path."""
+    location, _, name = target.rpartition(":")
+    stem = Path(os.path.normpath(location.removesuffix(".py")))
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())
+    is_elsewhere = stem.root or stem.parts[:1] == (os.pardir,)
+    module_name = (
+        make_importable(Path(os.path.abspath(f"{stem}.py"))) if is_elsewhere else ".".join(stem.parts)
+    )
+    if not name or not all(module_name.split(".")):
+        raise UsageError(f"{target!r} is not MODULE:NAME, such as app:server for `server` in ./app.py")
     try:
         module = importlib.import_module(module_name)
     except Exception as error:
@@ -81,6 +86,23 @@ def load(target: str) -> object:
         return reduce(getattr, name.split("."), module)
     except AttributeError:
         raise UsageError(f"module {module_name!r} has nothing named {name!r}") from None
+
+
+def make_importable(file: Path) -> str:
+    """Put the folder of `file`, or of the package that it is in, first on the path. Returns its name."""
+    if not file.is_file():
+        raise UsageError(f"there is no file {file}")
+    top = file
+    while top.parent.name and (top.parent / "__init__.py").is_file():
+        top = top.parent
+    sys.path.insert(0, str(top.parent))
+    if top.stem in sys.modules and not is_loaded_from(sys.modules[top.stem], top):
+        raise UsageError(f"Python's module {top.stem!r} hides {top}; rename yours")
+    return ".".join(file.relative_to(top.parent).with_suffix("").parts)
+
+
+def is_loaded_from(module: object, path: Path) -> bool:
+    return Path(getattr(module, "__file__", None) or "").is_relative_to(path)
 
 
 def named_framings() -> dict[str, framing.Framing]:

@@ -76,6 +76,10 @@ def serve(make_server: Callable[[], Server], args: argparse.Namespace) -> None:
     set_up_logging(args, f" worker {worker_number()}" if worker else "")
     add_listener(server, args)
     add_backplane(server, args.backplane)
+    try:  # apart from run(), where a ValueError may be the app's own and need its traceback
+        server._launcher.check_async_callbacks()
+    except ValueError as error:
+        raise CommandError(error) from None
     if worker is not None:
         return worker.run(server)
     start_metrics(server.stats, args)

@@ -20,7 +20,7 @@ from scripted_server import unused_address
 import fastreactor
 from fastreactor.cli import main
 from fastreactor.cli.latency import Histogram
-from fastreactor.framing import MODBUS
+from fastreactor.framing import MODBUS, RAW
 from fastreactor.testing import running
 
 COMMAND = [sys.executable, "-m", "fastreactor"]
@@ -114,6 +114,37 @@ def test_run_adds_no_listener_to_an_app_that_has_its_own(command, tmp_path):
     assert "add --port" in command("run app:server --host 127.0.0.1")[2]
 
 
+@pytest.mark.parametrize("path", ["{}/v1.0/app.py", "../v1.0/app.py", "{}/v1.0/app"])
+def test_run_takes_a_file_outside_the_current_folder(command, tmp_path, monkeypatch, path):
+    for folder in ("v1.0", "elsewhere"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "v1.0/app.py").write_text(APP + "server.on_start(server.stop)\n")
+    (tmp_path / "elsewhere/app.py").write_text("raise ValueError('the wrong app')")
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    code, output, _ = command(f"run {path.format(tmp_path)}:server --port 0")
+    assert code == 0 and output.startswith("Listening on")
+
+
+def test_run_imports_a_file_as_part_of_its_package(command, tmp_path):
+    (package := tmp_path / "deployed/shop").mkdir(parents=True)
+    (package / "__init__.py").write_text(APP)
+    (package / "main.py").write_text("from . import server\nserver.on_start(server.stop)\n")
+    assert command(f"run {package}/main.py:server --port 0")[0] == 0
+
+
+def test_run_refuses_a_file_that_another_module_hides(command, tmp_path):
+    (tmp_path / "json.py").write_text(APP)
+    code, _, errors = command(f"run {tmp_path}/json.py:server")
+    assert code == 2 and "rename" in errors
+
+
+def test_async_handler_on_the_logic_queue_is_one_line_that_names_it(command, tmp_path):
+    app = APP.replace("Server()", "Server(dispatch='queue')")
+    (tmp_path / "app.py").write_text(app + "@server.on(2)\nasync def look_up(conn, message): pass\n")
+    code, _, errors = command("run app:server --port 0")
+    assert code == 1 and re.fullmatch(r"fastreactor run: error: look_up .* `async def`.*\n", errors)
+
+
 @pytest.mark.parametrize("line", ["echo --port {}", "echo --port 0 --metrics-port {}"])
 def test_port_in_use_is_one_line_that_names_it(command, line):
     with socket.create_server(("127.0.0.1", 0)) as taken:
@@ -139,6 +170,7 @@ def test_app_that_fails_to_import_shows_its_own_error(command, tmp_path):
     [
         ("run app", "not MODULE:NAME"),
         ("run absent.app:server", "no module named 'absent.app'"),
+        ("run ../absent/json.py:loads", "no file .*json.py"),
         ("run json:server", "nothing named 'server'"),
         ("run json:loads", "not a fastreactor.Server"),
         ("echo --port 70000", "not a port"),
@@ -200,6 +232,18 @@ def test_bench_counts_what_the_server_answered_over_tls(command, tmp_path):
         code, output, _ = command(f"bench :{app.address[1]} -c 3 -p 4 -s 10 -d 0.1 --json --cafile ca.pem")
     assert code == 0 and set(sizes) == {10}
     assert json.loads(output)["replies"] == len(sizes) - 1  # The first request is a trial.
+
+
+@pytest.mark.parametrize(("size", "pipeline", "growth"), [(10, 8, 1), (10, 8, 3), (300_000, 1, 1)])
+def test_bench_counts_unframed_replies_however_they_are_cut(command, size, pipeline, growth):
+    server = fastreactor.Server(RAW)
+    server.on_message(lambda conn, message: conn.write(message.body * growth))
+    with running(server) as app:
+        line = (
+            f"bench :{app.address[1]} --framing raw -c 2 -p {pipeline} -s {size} -d 0.05 --json --timeout 2"
+        )
+        code, output, _ = command(line)
+    assert (code, json.loads(output)["replies"]) == (0, server.stats().bytes_in // size - 1)
 
 
 @posix_only
