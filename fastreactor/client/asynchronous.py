@@ -125,6 +125,7 @@ class AsyncClient(BaseClient):
         key = inbox.key(frame, id, expect, fields)
         patience = self._conversation.patience(timeout)
         self._queue(frame)
+        del frame  # A large answer can then reuse its memory, and need no fresh pages.
         if inbox.ended():
             raise inbox.failure()
         waiter = self._loop.create_future()

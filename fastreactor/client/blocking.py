@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 from fastreactor.client.base import LIMITS, BaseClient
 from fastreactor.client.inbox import ConnectionClosed
 from fastreactor.client.readiness import waiter
-from fastreactor.client.stream import READ_SIZE, Stream
+from fastreactor.client.stream import Stream
 from fastreactor.framing import TLV, Framing, Message
 from fastreactor.limits import GIB
 
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from ssl import SSLContext
 
     from _typeshed import ReadableBuffer
+
+HANDSHAKE_READ_SIZE = 64 * 1024
 
 
 class Client(BaseClient):
@@ -38,7 +40,7 @@ class Client(BaseClient):
                 self._sock = on_failure.enter_context(socket.create_connection(address, self.timeout))
             self._adopt(self._sock)
             self._shake_hands(deadline)
-            self._stream = Stream(self._conversation, self._sock)
+            self._stream = Stream(self._conversation, self._sock, self._encode)
             on_failure.pop_all()
 
     def _shake_hands(self, deadline: float | None) -> None:
@@ -49,7 +51,7 @@ class Client(BaseClient):
         while not self._tls.established:
             if not waiter(self._sock, True, False)(1000 * max(deadline - monotonic(), 0)):
                 raise TimeoutError("timed out in the TLS handshake")
-            if not (received := self._sock.recv(READ_SIZE)):
+            if not (received := self._sock.recv(HANDSHAKE_READ_SIZE)):
                 raise ConnectionClosed("it closed the connection in the TLS handshake")
             self._sock.sendall(self._tls.shake_hands(received))
         self._conversation.feed(b"")
@@ -91,8 +93,7 @@ class Client(BaseClient):
         **fields: Any,
     ) -> Message:
         """Send one message and return its answer: the next with its id (or `expect`) and `echo` fields."""
-        frame = self._encode(body, id, **fields) if fields else self._encode(body, id)
-        return self._stream.request(frame, id, expect, fields, timeout)
+        return self._stream.request(body, id, expect, fields, timeout)
 
     def __iter__(self) -> Iterator[Message]:
         """Messages, until the connection is closed."""

@@ -19,4 +19,7 @@ cdef class Conversation:
 
     # One thread at a time for each.
     cpdef bytes seal(self, bytes data)
-    cpdef feed(self, data)
+    cpdef feed(self, bytes data)
+    # `feed` without its copy: where `size` bytes can be read to, and then how many were, even if none.
+    cdef char* room(self, Py_ssize_t size) except NULL
+    cdef int filled(self, const char* room, Py_ssize_t size) except -1

@@ -51,7 +51,7 @@ cdef class Conversation:
             raise error
         return data if self.tls is None else self.tls.encrypt(data)
 
-    cpdef feed(self, data):
+    cpdef feed(self, bytes data):
         """Take bytes from the wire."""
         if self.tls is None:
             self.inbox.feed(data)
@@ -62,6 +62,18 @@ cdef class Conversation:
                 self.fail(error)
             if self.tls.ended:
                 self.inbox.feed_eof()
+
+    cdef char* room(self, Py_ssize_t size) except NULL:
+        return self.inbox.cutter.room(size)
+
+    cdef int filled(self, const char* room, Py_ssize_t size) except -1:
+        if self.tls is None and not self.inbox.ended():
+            self.inbox.cutter.filled(size)
+            return self.inbox.collect()
+        data = room[:size]
+        self.inbox.cutter.filled(0)
+        self.feed(data)
+        return 0
 
     cpdef object write_error(self):
         """Why nothing more can be sent, fit to raise, or None."""

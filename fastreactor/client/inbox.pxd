@@ -1,3 +1,4 @@
+from fastreactor.client.cutter cimport Cutter
 from fastreactor.client.guard cimport Guard
 from fastreactor.framing.codec cimport Message
 
@@ -14,7 +15,8 @@ cdef class Inbox:
     cdef readonly object kept  # a deque of the messages that wait for `receive`
     cdef object _error
     cdef str server
-    cdef object decoder, outgoing
+    cdef Cutter cutter
+    cdef object outgoing  # the framing of requests
     cdef bint has_id
     cdef tuple echo_fields
     cdef Guard lock
@@ -31,13 +33,14 @@ cdef class Inbox:
     cpdef object failure(self)
 
     # One thread at a time.
-    cpdef feed(self, data)
+    cpdef feed(self, bytes data)
+    cdef int collect(self) except -1  # sorts the whole messages that `cutter` has
     cpdef feed_eof(self)
     cpdef bint backed_up(self) except -1
 
     cdef list read_back(self, bytes frame, expect)
     cdef object key_of_answer(self, Message message)
-    cdef int sort(self, data) except -1
+    cdef int sort(self) except -1
     cdef int place(self, Message message) except -1
     cdef int keep(self, Message message) except -1
     cdef long long weigh_backlog(self) except -1

@@ -37,7 +37,7 @@ cdef class Inbox:
         self.kept = deque()
         self.server = server
         self.max_unread = max_unread
-        self.decoder = framing.decoder()
+        self.cutter = Cutter(framing)
         self.has_id = framing.has_id
         self.echo_fields = framing.echo_fields
         self.outgoing = framing.send if isinstance(framing, Duplex) else framing
@@ -99,23 +99,30 @@ cdef class Inbox:
             if request._answer is not None:
                 self.kept.append(request._answer)
 
-    cpdef feed(self, data):
-        if self.ended():
-            return
+    cpdef feed(self, bytes data):
+        if not self.ended():
+            self.cutter.feed(data)
+            self.collect()
+
+    cdef int collect(self) except -1:
+        cdef Message message
         try:
             if self.lines or self.kept or self.backlog_sizes:
-                self.sort(data)
+                self.sort()
             else:
-                self.kept.extend(self.decoder.feed(data))
+                while (message := self.cutter.take()) is not None:
+                    self.kept.append(message)
         except FramingError as error:
             self.end(self.blame_server(error))
         except Exception as error:  # From a framer written in Python: the stream cannot be followed now.
             self.end(error)
+        return 0
 
-    cdef int sort(self, data) except -1:
+    cdef int sort(self) except -1:
+        cdef Message message
         self.lock.enter()
         try:
-            for message in self.decoder.feed(data):
+            while (message := self.cutter.take()) is not None:
                 self.place(message)
         finally:
             self.lock.release()
@@ -163,15 +170,16 @@ cdef class Inbox:
     cpdef feed_eof(self):
         if self.ended():
             return
+        self.collect()  # KeyboardInterrupt in a framer written in Python may have left whole messages.
         try:
-            self.decoder.eof()
+            self.cutter.check_empty()
         except FramingError as error:
             self.end(self.blame_server(error))
         else:
             self.end(ConnectionClosed(f"{self.server} closed the connection"))
 
     cdef object blame_server(self, error):
-        return FramingError(f"{self.server} {str(error).removeprefix('the stream ')}")
+        return FramingError(f"{self.server} {error}")
 
     cpdef end(self, error):
         """Take no more input. What is kept can still be received, and then comes the first such error."""

@@ -1,20 +1,29 @@
 import socket
+from collections.abc import Callable
 from typing import Any, Self, final
+
+from _typeshed import ReadableBuffer
 
 from fastreactor.client.conversation import Conversation
 from fastreactor.framing import Message
 
-READ_SIZE: int
-
 @final
 class Stream:
-    def __new__(cls, conversation: Conversation, sock: socket.socket) -> Self: ...
+    def __new__(
+        cls, conversation: Conversation, sock: socket.socket, encode: Callable[..., bytes]
+    ) -> Self: ...
     @property
     def eof_received(self) -> bool: ...
     def write(self, data: bytes, timeout: float | None, /) -> None: ...
     def receive(self, timeout: float | None, /) -> Message: ...
     def request(
-        self, frame: bytes, id: object, expect: object, fields: dict[str, Any], timeout: float | None, /
+        self,
+        body: ReadableBuffer,
+        id: object,
+        expect: object,
+        fields: dict[str, Any],
+        timeout: float | None,
+        /,
     ) -> Message: ...
     def write_eof(self, timeout: float | None, /) -> None: ...
     def queue_eof(self) -> None: ...

@@ -1,19 +1,19 @@
-"""Moves a blocking client's bytes, for any number of threads.
-
-It calls the socket object rather than the system, since that runs signal handlers during a wait, and
-cannot reach the descriptor's next owner once such a handler has closed it.
-"""
+"""Moves a blocking client's bytes, for any number of threads."""
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
+from cpython.memoryview cimport PyMemoryView_GET_BUFFER
 from libc.math cimport INFINITY
 from libc.stdint cimport uint32_t
 
-from fastreactor._poll.system cimport fr_add32, fr_milliseconds, fr_now
+from fastreactor._poll.system cimport (
+    FR_INTERRUPTED, fr_add32, fr_last_error, fr_milliseconds, fr_now, fr_raise, fr_would_block,
+)
 from fastreactor.client.conversation cimport Conversation
 from fastreactor.client.guard cimport Guard
 from fastreactor.client.inbox cimport Inbox, Request
 
+import os
 import socket
 import sys
 from collections import deque
@@ -23,7 +23,17 @@ from threading import Condition
 
 from fastreactor.client.readiness import waiter
 
-READ_SIZE = 64 * 1024
+
+# Unlike fr_send and fr_receive, these take flags, and return when a signal interrupts them.
+cdef extern from "platform.h" nogil:
+    const int FR_SEND_FLAGS
+    const size_t FR_MAX_SEND
+    Py_ssize_t send(int fd, const char* data, int size, int flags)
+    Py_ssize_t recv(int fd, char* into, int room, int flags)
+
+cdef enum:
+    READ_SIZE = 256 * 1024
+
 # How soon a thread that waits to write notices that another has stopped reading, or has written for it.
 cdef double HAND_OVER_TIME = 0.05
 # Only Linux lets each send opt out of blocking. The socket can then stay blocking, and a read
@@ -43,13 +53,19 @@ cdef inline double soon(double deadline) noexcept:
     return min(deadline, fr_now() + HAND_OVER_TIME)
 
 
+cdef inline int raise_unless_transient(int error) except -1:
+    return 0 if fr_would_block(error) or error == FR_INTERRUPTED else fr_raise(error)
+
+
 @cython.final
 cdef class Stream:
     """Takes over a connected socket. `timeout` is the caller's own argument, and is checked first."""
 
     cdef Conversation conversation
     cdef Inbox inbox
-    cdef object sock, send, recv, wait_readable, has_messages
+    cdef object sock, encode, wait_readable, has_messages
+    cdef int fd  # -1 once closed
+    cdef bint blocks  # a read without DONT_WAIT waits
     cdef object unsent  # a deque of memoryviews
     cdef bint eof_wanted
     cdef readonly bint eof_received
@@ -58,15 +74,17 @@ cdef class Stream:
     cdef object read_done
     cdef uint32_t followers
 
-    def __cinit__(self, Conversation conversation not None, sock):
+    def __cinit__(self, Conversation conversation not None, sock, encode):
         self.conversation, self.inbox = conversation, conversation.inbox
-        self.sock, self.send, self.recv = sock, sock.send, sock.recv
+        self.sock, self.fd = sock, sock.fileno()
+        self.encode = encode
         self.wait_readable = waiter(sock, True, False)
         self.has_messages = self.inbox.kept.__len__
         self.unsent = deque()
         self.writing, self.reading = Guard(), Guard()
         self.read_done = Condition()
         sock.setblocking(DONT_WAIT != 0)
+        self.blocks = DONT_WAIT != 0 and os.get_blocking(self.fd)  # A gevent socket only pretends to.
 
     def write(self, bytes data not None, timeout, /):
         cdef double patience = self.conversation.patience(timeout)
@@ -89,9 +107,10 @@ cdef class Stream:
                     pass
             self.read_until(self.has_messages, "a message from", patience)
 
-    def request(self, bytes frame not None, id, expect, dict fields not None, timeout, /):
+    def request(self, body, id, expect, dict fields not None, timeout, /):
         cdef double patience = self.conversation.patience(timeout)
         cdef Request request = None
+        cdef bytes frame = self.encode(body, id, **fields) if fields else self.encode(body, id)
         key = self.inbox.key(frame, id, expect, fields)
         try:
             self.writing.enter()
@@ -100,6 +119,7 @@ cdef class Stream:
                 self.queue(frame)
             finally:
                 self.writing.release()
+            frame = None  # A large answer can then reuse its memory, and need no fresh pages.
             self.read_until((<object>request).answer, "an answer from", patience)
         except BaseException:
             if request is not None:
@@ -141,6 +161,7 @@ cdef class Stream:
         try:
             self.eof_received = True
             self.unsent.clear()
+            self.fd = -1
             self.sock.close()
         finally:
             if took_reading:
@@ -149,16 +170,22 @@ cdef class Stream:
                 self.writing.release()
         self.wake_followers()
 
-    # Writing. `queue` and `flush` need the `writing` lock.
+    # Writing. `send_some`, `queue` and `flush` need the `writing` lock.
+
+    cdef Py_ssize_t send_some(self, const char* data, size_t size) except -1:
+        cdef Py_ssize_t sent
+        cdef int fd = self.fd, error
+        with nogil:
+            sent = send(fd, data, <int>min(size, FR_MAX_SEND), DONT_WAIT | FR_SEND_FLAGS)
+            error = fr_last_error()
+        return sent if sent >= 0 else raise_unless_transient(error)
 
     cdef int queue(self, bytes data) except -1:
         cdef Py_ssize_t sent = 0
         data = self.conversation.seal(data)
         if not self.unsent:
             try:
-                sent = self.send(data, DONT_WAIT)
-            except BlockingIOError:
-                pass
+                sent = self.send_some(data, len(data))
             except OSError as error:
                 raise self.fail_writing(error) from None
         if sent < len(data):
@@ -166,19 +193,19 @@ cdef class Stream:
         return 0
 
     cdef int flush(self) except -1:
+        cdef Py_ssize_t sent
         unsent = self.unsent
         try:
             while unsent:
-                sent = self.send(unsent[0], DONT_WAIT)
-                if sent < len(unsent[0]):
-                    unsent[0] = unsent[0][sent:]
+                first = unsent[0]
+                sent = self.send_some(<const char*>PyMemoryView_GET_BUFFER(first).buf, len(first))
+                if sent < len(first):
+                    unsent[0] = first[sent:]
                     return 0
                 unsent.popleft()
             if self.eof_wanted:
                 self.eof_wanted = False
                 self.sock.shutdown(socket.SHUT_WR)
-        except BlockingIOError:
-            pass
         except OSError as error:
             self.fail_writing(error)
         return 0
@@ -236,31 +263,36 @@ cdef class Stream:
         cdef int flags = DONT_WAIT
         if self.unsent:
             self.wait_and_flush(True, deadline)
-        elif deadline == INFINITY and DONT_WAIT:
+        elif deadline == INFINITY and self.blocks:
             flags = 0
         elif not self.wait_readable(milliseconds_until(deadline)):
             return 0
-        try:
-            data = self.recv(READ_SIZE, flags)
-        except BlockingIOError:
+        return self.receive_some(flags)
+
+    cdef int receive_some(self, int flags) except -1:
+        cdef Py_ssize_t size
+        cdef char* room = self.conversation.room(READ_SIZE)
+        cdef int fd = self.fd, error
+        with nogil:
+            size = recv(fd, room, READ_SIZE, flags)
+            error = fr_last_error()
+        self.conversation.filled(room, max(size, 0))
+        if size > 0:
             return 0
-        except OSError as error:
-            if error.errno is None:  # Not the socket's: a signal handler raised it.
-                raise
-            self.conversation.fail(error)
-            data = b""
-        if data:
-            self.conversation.feed(data)
-        else:
-            self.inbox.feed_eof()
-            self.eof_received = True
+        if size < 0:
+            try:
+                return raise_unless_transient(error)
+            except OSError as failure:
+                self.conversation.fail(failure)
+        self.inbox.feed_eof()
+        self.eof_received = True
         return 0
 
     cdef int wait_and_flush(self, bint read, double deadline) except -1:
         try:
             waiter(self.sock, read, True)(milliseconds_until(deadline))
         except (OSError, ValueError):
-            if self.sock.fileno() >= 0:  # Otherwise another thread has aborted.
+            if self.fd >= 0:  # Otherwise another thread has aborted.
                 raise
         with self.writing:
             self.flush()

@@ -10,7 +10,7 @@ import pytest
 from scripted_server import PATIENCE, echo, read_exactly, read_to_end, scripted_server
 
 from fastreactor.client import ConnectionClosed, connect, connect_async
-from fastreactor.framing import MODBUS, TLV
+from fastreactor.framing import LENGTH_U32, MODBUS, TLV
 
 
 @pytest.mark.parametrize("timeout", [None, PATIENCE])
@@ -28,6 +28,16 @@ def test_threads_each_get_their_own_answers_while_another_receives(timeout):
         assert all(pool.map(ask, range(4)))
         client.send(b"news", id=2)
         assert listener.result(PATIENCE).body == b"news"
+
+
+def test_clients_in_different_threads_get_their_own_bytes():
+    def ask(thread):
+        bodies = [bytes([thread]) * size for size in [10, 300_000, 0, 70_000] * 10]
+        with scripted_server(echo) as (address, _), connect(*address, framing=LENGTH_U32) as client:
+            return all(client.request(body, timeout=PATIENCE).body == body for body in bodies)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(ask, range(4)))
 
 
 def test_one_thread_sends_while_another_receives():

@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from contextlib import contextmanager, suppress
+from itertools import pairwise
 from pathlib import Path
 from threading import Event
 
@@ -208,6 +209,25 @@ def test_time_out_inside_an_incoming_frame_loses_nothing(talk):
             client.receive(timeout=0.02)
         client.write(b"!")
         assert client.receive().body == b"hello"
+
+
+@pytest.mark.parametrize("framing", [LENGTH_U32, Lines()], ids=["length", "lines"])
+def test_unfinished_frames_of_two_clients_stay_apart(talk, framing):
+    sizes = [0, 1, 700, 70_000, 3, 600_000, 5]
+    bodies = [[letter * size for size in sizes] for letter in (b"a", b"b")]
+    streams = [b"".join(map(framing.encode, each)) for each in bodies]
+    cuts = [0, 1, 3, 11, 500, 40_000, 71_000, 400_000, len(streams[0]) - 1, None]
+    received = [[], []]
+    with talk(echo, framing=framing) as (first, _), talk(echo, framing=framing) as (second, _):
+        for start, end in pairwise(cuts):
+            for client, stream, messages in zip((first, second), streams, received, strict=True):
+                client.write(stream[start:end])
+                with suppress(TimeoutError):
+                    messages.append(client.receive(timeout=0.001))
+        for client, messages in zip((first, second), received, strict=True):
+            client.write_eof()
+            messages += client
+    assert [[message.body for message in messages] for messages in received] == bodies
 
 
 def test_time_out_inside_an_outgoing_frame_leaves_the_stream_whole(talk):
