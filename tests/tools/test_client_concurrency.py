@@ -59,7 +59,14 @@ def test_ending_the_client_wakes_a_thread_that_waits(ending):
         assert isinstance(waiting.exception(PATIENCE), ConnectionClosed)
 
 
-def test_ctrl_c_ends_a_request_amid_other_messages_and_loses_none():
+@pytest.fixture
+def ctrl_c_raises():
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
+def test_ctrl_c_ends_a_request_amid_other_messages_and_loses_none(ctrl_c_raises):
     interrupted = threading.Event()
 
     def script(sock):

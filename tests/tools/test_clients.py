@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import math
+import signal
 import socket
 import ssl
 import struct
@@ -385,6 +386,36 @@ def test_tls_refuses_an_unknown_authority_and_a_wrong_name(dial, contexts):
             dial(*address, **options),
         ):
             pass
+
+
+@pytest.mark.parametrize("during", ["encrypt", "decrypt"])
+def test_signal_handler_does_not_wait_for_the_call_that_it_interrupted(contexts, during):
+    def interrupt(*_):
+        with pytest.raises(RuntimeError, match="interrupted"):
+            client.request(b"", 2)
+        if during == "decrypt":
+            assert not client.close()
+        handled.append(True)
+
+    def signal_inside(frame, event, _):  # TLS is where Python code runs while a call holds a lock.
+        if event == "call" and frame.f_code.co_name == during and not handled:
+            signal.raise_signal(signal.SIGINT)
+
+    def script(sock):
+        with suppress(OSError):
+            echo(sock)
+
+    handled = []
+    with scripted_server(script, contexts[0]) as (address, _), connect(*address, ssl=contexts[1]) as client:
+        previous = signal.signal(signal.SIGINT, interrupt)
+        sys.setprofile(signal_inside)
+        try:
+            with suppress(ConnectionClosed):
+                client.request(b"", 1)
+        finally:
+            sys.setprofile(None)
+            signal.signal(signal.SIGINT, previous)
+    assert handled
 
 
 def test_silent_tls_server_times_out(dial, contexts):
