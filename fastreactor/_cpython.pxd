@@ -9,7 +9,12 @@ from libc.string cimport memcpy
 
 cdef extern from "structmember.h":
     """
-    #if !defined(Py_GIL_DISABLED)
+    #if defined(Py_GIL_DISABLED)
+    #define FR_HAS_GIL 0
+    #else
+    #define FR_HAS_GIL 1
+    #endif
+    #if FR_HAS_GIL
     #define fr_has_one_owner(object) (Py_REFCNT(object) == 1)
     #elif PY_VERSION_HEX >= 0x030E0000
     #define fr_has_one_owner(object) PyUnstable_Object_IsUniquelyReferenced(object)
@@ -17,6 +22,7 @@ cdef extern from "structmember.h":
     #define fr_has_one_owner(object) 0
     #endif
     """
+    const bint HAS_GIL "FR_HAS_GIL"
     enum:
         T_OBJECT_EX, READONLY, METH_FASTCALL, METH_KEYWORDS
 

@@ -12,8 +12,8 @@ from fastreactor._core.session cimport Session
 from fastreactor._core.strand cimport Attachment
 from fastreactor._core.timers cimport new_timer, start_timer
 from fastreactor._core.waiting cimport await_room, wait_for_room
-from fastreactor._core.wire cimport buffered_of
-from fastreactor._cpython cimport PyMemberDef, PyMethodDef, install_member, install_method
+from fastreactor._core.wire cimport Wire, buffered_of
+from fastreactor._cpython cimport HAS_GIL, PyMemberDef, PyMethodDef, install_member, install_method
 from fastreactor._poll.system cimport fr_load8, fr_load32, fr_now, fr_store8, fr_store32
 from fastreactor.framing.codec cimport Call, Draft, Message
 
@@ -61,8 +61,9 @@ cdef class Connection(Strand):
             raise TypeError(f"framing must be a Framing, such as fastreactor.TLV, not {framing!r}")
         with cython.critical_section(self):
             previous, self.codec = self.codec, framing
+            if previous is not framing:
+                fr_store8(&self.reframed, True)
         if previous is not framing:
-            fr_store8(&self.reframed, True)
             fr_store8(&self.channel.foreign_framing, is_foreign(self, framing))
             for attachment in self.attachments():
                 (<Attachment>attachment).framing_changed()
@@ -213,15 +214,20 @@ cdef int drop_attachments(Connection conn) except -1:
     return 0
 
 
-cdef inline object send_call(Connection conn, Call* call, Message request):
+cdef object send_drafted(Connection conn, Call* call, Message request):
     cdef Draft draft
-    cdef Framing framing
-    with cython.critical_section(conn):
-        framing = conn.codec
+    cdef Framing framing = current_framing(conn)
     body = framing.draft(&draft, call, request)
-    if add_to_burst(conn.wire, conn.channel, &draft):
-        return True
     return <bint>send_frame(conn.wire, conn.channel, &draft, body)
+
+
+cdef inline object send_call(Connection conn, Call* call, Message request):
+    # The short cut runs no Python code, so the GIL is enough to keep the framing alive.
+    cdef bint is_sent = (
+        add_to_burst(<Wire><PyObject*>conn.wire, conn.channel, <Framing><PyObject*>conn.codec, call, request)
+        if HAS_GIL else add_to_burst(conn.wire, conn.channel, current_framing(conn), call, request)
+    )
+    return True if is_sent else send_drafted(conn, call, request)
 
 
 cdef object send(Connection conn, PyObject** values, Py_ssize_t positional, PyObject* names):

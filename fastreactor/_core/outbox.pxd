@@ -43,14 +43,20 @@ ctypedef struct Pool:
     Blob* spent  # sent, and waiting for the GIL to let go of their owners
 
 
+cdef inline void outbox_extend(Outbox* outbox, Py_ssize_t size) noexcept nogil:
+    # Takes in bytes that lie in the last segment's room.
+    outbox.tail.end += size
+    fr_store64(&outbox.size, outbox.size + size)
+
+
 cdef inline char* outbox_claim(Outbox* outbox, Py_ssize_t size) noexcept nogil:
     # The next `size` bytes, for the caller to fill, or NULL if the last segment lacks the room.
     cdef Segment* tail = outbox.tail
     if tail == NULL or tail.limit - tail.end < size:
         return NULL
-    tail.end += size
-    fr_store64(&outbox.size, outbox.size + size)
-    return tail.end - size
+    cdef char* room = tail.end
+    outbox_extend(outbox, size)
+    return room
 
 
 # `following` more bytes are about to be appended too. False means that memory ran out, perhaps midway.

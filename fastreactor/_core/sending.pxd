@@ -5,11 +5,11 @@ from libc.stdint cimport int64_t
 
 from fastreactor._core.buffer cimport Buffer
 from fastreactor._core.channel cimport Channel
-from fastreactor._core.outbox cimport outbox_claim
+from fastreactor._core.outbox cimport Segment, outbox_extend
 from fastreactor._core.wire cimport Wire, count
 from fastreactor._cpython cimport copy_bytes
 from fastreactor._poll.system cimport fr_load8, fr_load64, fr_thread_id
-from fastreactor.framing.codec cimport Draft
+from fastreactor.framing.codec cimport Call, Draft, Framing, Message
 
 
 cdef inline bint owns(Wire wire) noexcept nogil:
@@ -36,14 +36,16 @@ cdef inline void draft_raw(Draft* draft, const char* data, Py_ssize_t size) noex
 cdef int send_frame(Wire wire, Channel* channel, Draft* draft, object body) except -1
 
 
-cdef inline bint add_to_burst(Wire wire, Channel* channel, Draft* draft) noexcept nogil:
+cdef inline bint add_to_burst(Wire wire, Channel* channel, Framing framing, Call* call,
+                              Message request) noexcept:
     # The short cut for a small frame that follows another. If False, it is for `send_frame`.
     if not owns(wire) or fr_load64(&channel.in_mail) | fr_load8(&channel.refusing) or not channel.dirty:
         return False
-    cdef char* into = outbox_claim(&channel.outbox, frame_size(draft))
-    if into == NULL:
+    cdef Segment* tail = channel.outbox.tail
+    cdef Py_ssize_t size = framing.write_directly(tail.end, tail.limit - tail.end, call, request) if tail else 0
+    if size == 0:
         return False
-    copy_frame(into, draft)
+    outbox_extend(&channel.outbox, size)
     count(&wire.messages_out, 1)
     return True
 

@@ -10,7 +10,7 @@ from fastreactor._core.mailbox cimport (
     ADOPT, FAN_OUT, SEND, Letter, Token, last_letter, mailbox_post, mailbox_swap, next_letter,
 )
 from fastreactor._core.outbox cimport (
-    Blob, blob_borrow, blob_new, blob_release, outbox_append, outbox_share, pool_release_spent,
+    Blob, blob_borrow, blob_new, blob_release, outbox_append, outbox_claim, outbox_share, pool_release_spent,
 )
 from fastreactor._core.output cimport relieve
 from fastreactor._core.strand cimport Strand

@@ -286,11 +286,14 @@ cdef object handle_input(Slice self, Connection conn):
     cdef PyObject* values[2]
     cdef vectorcallfunc call = NULL
     cdef object last_id = NOTHING_TO_DO, handler = None
+    cdef Framing framing = take_up_framing(conn)
     while not is_interrupted(channel):
         if buffer_size(conn.pending) and buffered_of(channel) > high_water:
             conn.wire.ask(channel, WAKE_STRAND)
             return NOTHING_TO_DO
-        if buffer_size(conn.pending) == 0 or not cut_frame(self, conn):
+        if fr_load8(&conn.reframed):
+            framing = take_up_framing(conn)
+        if buffer_size(conn.pending) == 0 or not cut_frame(self, framing, conn.pending):
             if is_interrupted(channel):
                 break
             intake = take_input(self, conn)
@@ -315,18 +318,21 @@ cdef object handle_input(Slice self, Connection conn):
     return None
 
 
-cdef inline bint cut_frame(Slice self, Connection conn) except -1:
-    cdef Buffer* pending = conn.pending
-    cdef Framing framing
+cdef Framing take_up_framing(Connection conn):
+    with cython.critical_section(conn):
+        if conn.reframed and conn.pending != NULL:
+            conn.pending.progress = 0
+        fr_store8(&conn.reframed, False)
+        return conn.codec
+
+
+cdef inline bint cut_frame(Slice self, Framing framing, Buffer* pending) except -1:
     cdef Py_ssize_t size
     if self.message is None or not has_one_owner(<PyObject*>self.message):
         self.message = Message.__new__(Message)
-    with cython.critical_section(conn):
-        framing = conn.codec
-        if conn.reframed:
-            conn.reframed = pending.progress = 0
     self.is_cutting = True
-    size = framing.cut(pending.start, pending.end - pending.start, &pending.progress, self.message)
+    size = framing.cut(pending.start, pending.end - pending.start, &pending.progress,
+                       <Message><PyObject*>self.message)
     self.is_cutting = False
     pending.start += size
     return size != 0

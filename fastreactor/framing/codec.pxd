@@ -53,6 +53,10 @@ cdef class Framing:
     # they are copied.
     cdef object draft(self, Draft* draft, Call* call, Message request)
 
+    # A short cut past `draft` for the commonest calls: writes the whole frame, and returns its size. If it
+    # returns 0 the call is for `draft`, which alone raises. Runs no Python code, and may spoil all the room.
+    cdef Py_ssize_t write_directly(self, char* into, Py_ssize_t room, Call* call, Message request) noexcept
+
     # The fields of a message that this framing cut, without its id.
     cdef dict fields_of(self, Message message)
 

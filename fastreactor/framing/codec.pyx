@@ -77,6 +77,9 @@ cdef class Framing:
     cdef object draft(self, Draft* draft, Call* call, Message request):
         raise NotImplementedError("a framing written in Python is a Framer, not a subclass of Framing")
 
+    cdef Py_ssize_t write_directly(self, char* into, Py_ssize_t room, Call* call, Message request) noexcept:
+        return 0
+
     cdef dict fields_of(self, Message message):
         return {}
 

@@ -2,19 +2,19 @@
 
 cimport cython
 from cpython.bytes cimport PyBytes_FromStringAndSize
-from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy, memmove, memset
 
+from fastreactor._cpython cimport copy_bytes
 from fastreactor.framing.codec cimport DRAFT_HEADER_ROOM, MESSAGE_WORDS, Call, Draft, Framing, Message
 from fastreactor.framing.slots cimport (
-    MAX_DIGITS, Slot, flip_slot, load, number_from, read_digits, read_slot, read_varint, write_digits,
-    write_slot, write_varint,
+    MAX_DIGITS, Slot, flip_slot, load, number_from, read_digits, read_slot, read_varint, store,
+    write_digits, write_plain_number, write_slot, write_varint,
 )
 from fastreactor.framing.steps cimport (
-    adopt, bytes_data, first_bytes, given_fields, point_at_body, refill, same_bytes, set_body, size_of,
-    tuple_item,
+    adopt, bytes_data, first_bytes, given_fields, is_bytes, point_at_body, refill, same_bytes, set_body,
+    size_of, tuple_item,
 )
 
 from fastreactor.framing import faults
@@ -22,6 +22,7 @@ from fastreactor.framing import faults
 cdef enum:
     WORDS = DRAFT_HEADER_ROOM // 8
     FIELD_ROOM = 64  # one bit of a mask each
+    SHORT_HEADER_ROOM = 8 * MESSAGE_WORDS + MAX_DIGITS
     PADDED = DRAFT_HEADER_ROOM + 32  # room for any `reach`
 
 cdef enum Notation:  # of the length, as numbered in layout.py
@@ -253,11 +254,16 @@ cdef class HeaderCodec(Framing):
 
     @cython.final
     cdef inline int find(self, PyObject* name) except -2:
+        cdef int index = self.find_identical(name)
+        return index if index >= 0 else self.find_equal(<object>name)
+
+    @cython.final
+    cdef inline int find_identical(self, PyObject* name) noexcept:
         cdef int index
         for index in range(size_of(<PyObject*>self.names)):
             if tuple_item(<PyObject*>self.names, index) == name:
                 return index
-        return self.find_equal(<object>name)
+        return -1
 
     @cython.final
     cdef int find_equal(self, name) except -2:
@@ -287,11 +293,7 @@ cdef class HeaderCodec(Framing):
         cdef bint is_reply = request is not None, is_ours = is_reply and request.framing is self
         cdef const uint64_t* asked = self.words_of(request) if is_ours else <uint64_t*>self.blank
         cdef uint64_t given = self.echoed if is_ours else 0
-        cdef Py_ssize_t index
-        for index in range(MESSAGE_WORDS):
-            words[index] = self.blank[index] ^ (self.blank[index] ^ asked[index]) & self.echo_mask[index]
-        for index in range(MESSAGE_WORDS, self.word_count):
-            words[index] = self.blank[index] ^ (self.blank[index] ^ asked[index]) & self.echo_mask[index]
+        self.start_header(words, asked, self.word_count)
         if call.positional == 2 or call.names:
             self.write_arguments(words, call, &given)
         if is_reply and not is_ours:
@@ -302,8 +304,54 @@ cdef class HeaderCodec(Framing):
         if self.required & ~given:
             self.refuse_missing(self.required & ~given)
         draft.trailer, draft.trailer_size = self.trailer, self.trailer_size
-        self.write_length(draft)
+        draft.header_size = self.write_length(self.notation, draft.header, draft.body_size)
+        if draft.header_size < 0:
+            self.refuse_body(draft.body_size)
         return keep_alive
+
+    cdef Py_ssize_t write_directly(self, char* into, Py_ssize_t room, Call* call, Message request) noexcept:
+        cdef bint is_reply = request is not None
+        cdef PyObject* body = call.values[0] if call.positional else <PyObject*>None
+        if not is_bytes(body) or size_of(body) + self.trailer_size + SHORT_HEADER_ROOM > room:
+            return 0
+        if self.word_count > MESSAGE_WORDS or (is_reply and request.framing is not self):
+            return 0
+        cdef uint64_t given = self.echoed if is_reply else 0
+        self.start_header(into, <uint64_t*>request.words if is_reply else self.blank, MESSAGE_WORDS)
+        if (call.positional > 1 or call.names) and not self.write_plain_arguments(into, call, &given):
+            return 0
+        cdef Py_ssize_t size = (
+            self.write_length(BINARY, into, size_of(body)) if self.notation == BINARY
+            else self.write_length(self.notation, into, size_of(body))
+        )
+        if size < 0 or self.required & ~given:
+            return 0
+        copy_bytes(into + size, bytes_data(body), size_of(body))
+        size += size_of(body)
+        if self.trailer_size:
+            copy_bytes(into + size, self.trailer, self.trailer_size)
+        return size + self.trailer_size
+
+    @cython.final
+    cdef inline void start_header(self, void* header, const uint64_t* asked, Py_ssize_t word_count) noexcept:
+        cdef Py_ssize_t index
+        cdef const uint64_t* blank = self.blank
+        for index in range(word_count):
+            store(header, index * 8, blank[index] ^ (blank[index] ^ asked[index]) & self.echo_mask[index])
+
+    @cython.final
+    cdef bint write_plain_arguments(self, char* header, Call* call, uint64_t* given) noexcept:
+        cdef Py_ssize_t position, count = size_of(call.names) if call.names else 0
+        cdef int index = self.id_index
+        if count + call.positional > 2 and call.positional > 1:
+            return False
+        for position in range(1, call.positional + count):
+            if count:
+                index = self.find_identical(tuple_item(call.names, position - 1))
+            if index < 0 or not write_plain_number(&self.slots[index], header, <object>call.values[position]):
+                return False
+            given[0] |= 1ULL << index
+        return True
 
     @cython.final
     cdef int refuse_missing(self, uint64_t missing) except -1:
@@ -335,14 +383,8 @@ cdef class HeaderCodec(Framing):
 
     @cython.final
     cdef inline int write_value(self, int index, uint64_t* words, value) except -1:
-        cdef const Slot* slot = &self.slots[index]
-        cdef int overflow = 0
-        cdef int64_t number
-        if isinstance(value, int) and not slot.opaque:
-            number = PyLong_AsLongLongAndOverflow(value, &overflow)
-            if number >= 0 and <uint64_t>number <= slot.mask >> slot.is_signed:
-                write_slot(slot, words, number)
-                return 0
+        if write_plain_number(&self.slots[index], words, value):
+            return 0
         return self.write_unusual_value(index, words, value)
 
     @cython.final
@@ -404,29 +446,38 @@ cdef class HeaderCodec(Framing):
         return 0
 
     @cython.final
-    cdef inline int write_length(self, Draft* draft) except -1:
-        cdef int64_t total = self.fixed_size + draft.body_size + self.trailer_size
-        cdef int64_t length = total - self.uncounted
-        cdef int width = 0
+    cdef inline int64_t length_for(self, Notation notation, Py_ssize_t body_size, int* width) noexcept:
+        cdef int64_t length = self.fixed_size + body_size + self.trailer_size - self.uncounted
         cdef int64_t beyond = 1  # the first length that is too wide
-        while self.notation >= VARINT and (not width or length >= beyond):
-            width, length = width + 1, length + self.counts_itself
-            beyond *= 128 if self.notation == VARINT else 10
-        if total + width > self.max_frame or <uint64_t>length > self.max_length:
-            return self.refuse_body(draft.body_size, total + width, length)
-        draft.header_size = self.fixed_size + width
-        if self.notation == BINARY:
-            flip_slot(&self.length, <uint64_t*>draft.header, length)
-            return 0
-        cdef unsigned char* out = <unsigned char*>draft.header + self.length.offset
+        width[0] = 0
+        while notation >= VARINT and (not width[0] or length >= beyond):
+            width[0], length = width[0] + 1, length + self.counts_itself
+            beyond *= 128 if notation == VARINT else 10
+        return length
+
+    @cython.final
+    cdef inline Py_ssize_t write_length(self, Notation notation, char* header, Py_ssize_t body_size) noexcept:
+        # Returns the header's size, or -1 if the body does not fit.
+        cdef int width
+        cdef int64_t length = self.length_for(notation, body_size, &width)
+        cdef Py_ssize_t size = self.fixed_size + width
+        if size + body_size + self.trailer_size > self.max_frame or <uint64_t>length > self.max_length:
+            return -1
+        if notation == BINARY:
+            flip_slot(&self.length, header, length)
+            return size
+        cdef unsigned char* out = <unsigned char*>header + self.length.offset
         if width and self.length.offset < self.fixed_size:
             memmove(out + width, out, self.fixed_size - self.length.offset)
-        if self.notation == VARINT:
+        if notation == VARINT:
             write_varint(out, width, length)
         else:
             write_digits(out, width or self.length.size, length)
-        return 0
+        return size
 
     @cython.final
-    cdef int refuse_body(self, Py_ssize_t size, int64_t total, int64_t length) except -1:
+    cdef int refuse_body(self, Py_ssize_t size) except -1:
+        cdef int width
+        cdef int64_t length = self.length_for(self.notation, size, &width)
+        total = self.fixed_size + width + size + self.trailer_size
         raise faults.body_does_not_fit(self._layout, size, total, length)

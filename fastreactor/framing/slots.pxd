@@ -6,6 +6,7 @@ from libc.string cimport memcpy
 
 cdef extern from "Python.h":
     const bint PY_BIG_ENDIAN
+    long long as_int64 "PyLong_AsLongLongAndOverflow"(object integer, int* overflow) noexcept
 
 
 ctypedef struct Slot:
@@ -37,6 +38,10 @@ cdef inline uint64_t load(const void* base, Py_ssize_t offset) noexcept:
     return word
 
 
+cdef inline void store(void* base, Py_ssize_t offset, uint64_t word) noexcept:
+    memcpy(<char*>base + offset, &word, 8)
+
+
 cdef inline uint64_t in_order(const Slot* slot, uint64_t word) noexcept:
     return word if slot.big_endian == PY_BIG_ENDIAN else swapped(word)
 
@@ -45,14 +50,25 @@ cdef inline uint64_t read_slot(const Slot* slot, const void* header) noexcept:
     return in_order(slot, load(header, slot.window)) >> slot.low_bit & slot.mask
 
 
-cdef inline void flip_slot(const Slot* slot, uint64_t* words, uint64_t bits) noexcept:
+cdef inline void flip_slot(const Slot* slot, void* header, uint64_t bits) noexcept:
     # Writes `bits` into a slot that holds zero.
-    cdef uint64_t word = load(words, slot.window) ^ in_order(slot, bits << slot.low_bit)
-    memcpy(<char*>words + slot.window, &word, 8)
+    store(header, slot.window, load(header, slot.window) ^ in_order(slot, bits << slot.low_bit))
 
 
-cdef inline void write_slot(const Slot* slot, uint64_t* words, uint64_t bits) noexcept:
-    flip_slot(slot, words, read_slot(slot, words) ^ bits)
+cdef inline void write_slot(const Slot* slot, void* header, uint64_t bits) noexcept:
+    flip_slot(slot, header, read_slot(slot, header) ^ bits)
+
+
+cdef inline bint write_plain_number(const Slot* slot, void* header, value) noexcept:
+    # False, having written nothing, unless it is an int from zero to the slot's largest.
+    cdef int overflow = 0
+    if slot.opaque or not isinstance(value, int):
+        return False
+    cdef int64_t number = as_int64(value, &overflow)
+    if number < 0 or <uint64_t>number > slot.mask >> slot.is_signed:
+        return False
+    write_slot(slot, header, number)
+    return True
 
 
 cdef inline object number_from(const Slot* slot, uint64_t bits):
