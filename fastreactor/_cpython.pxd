@@ -9,6 +9,11 @@ from libc.string cimport memcpy
 
 cdef extern from "structmember.h":
     """
+    /* Cython's error handling makes a small function look too big to inline. */
+    #if defined(__GNUC__)
+    #undef CYTHON_INLINE
+    #define CYTHON_INLINE inline __attribute__((always_inline))
+    #endif
     #if defined(Py_GIL_DISABLED)
     #define FR_HAS_GIL 0
     #else

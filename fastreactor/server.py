@@ -5,10 +5,9 @@ import socket
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from fastreactor._core.backplane import Backplane, GroupName
-from fastreactor._core.group import Group, Groups
+from fastreactor._core.backplane import Backplane
+from fastreactor._core.group import GroupOwner
 from fastreactor._core.hub import Endpoint
-from fastreactor._core.timers import Scheduler
 from fastreactor._dispatch.launcher import Launcher
 from fastreactor._dispatch.listening import (
     Listener,
@@ -33,7 +32,7 @@ if TYPE_CHECKING:
 ServerHook = TypeVar("ServerHook", bound=Callable[[], object])
 
 
-class Server(Router, Scheduler):
+class Server(Router, GroupOwner):
     """A TCP message server. docs/api.md describes the options. A stopped one may be started again."""
 
     def __init__(
@@ -49,7 +48,7 @@ class Server(Router, Scheduler):
         poller: str | None = None,
         busy_poll: float | None = None,
     ) -> None:
-        Scheduler.__init__(self)
+        GroupOwner.__init__(self)
         Router.__init__(self)
         self._settings = Settings(
             framing=framing,
@@ -65,7 +64,6 @@ class Server(Router, Scheduler):
         self.listeners: list[Listener] = []
         self.backplane: Backplane | None = None
         """Carries groups between processes, if set before the server starts."""
-        self._groups = Groups()
         self._groups.learn(framing)
         self._launcher = Launcher(self, self._settings)
 
@@ -168,10 +166,6 @@ class Server(Router, Scheduler):
         link = Link(address, reconnect, timeout, routes, make_endpoint)
         self._launcher.next.doors.add_link(link)
         return link
-
-    def group(self, name: GroupName) -> Group:
-        """The group of that name, which exists as soon as it is named."""
-        return self._groups.get(name)
 
     def broadcast(self, body: "ReadableBuffer", /, id: Any = None, **fields: Any) -> int:
         """Send to every accepted connection. Returns how many in this process that was."""

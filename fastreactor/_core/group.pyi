@@ -2,11 +2,13 @@ from collections.abc import Iterator
 from typing import Any, final
 
 from _typeshed import ReadableBuffer
+from typing_extensions import disjoint_base
 
 from fastreactor._core.backplane import Backplane, GroupName
 from fastreactor._core.connection import Connection
 from fastreactor._core.hub import Hub
 from fastreactor._core.strand import Attachment
+from fastreactor._core.timers import Scheduler
 from fastreactor.framing import Framing
 
 @final
@@ -29,7 +31,6 @@ class Group(Attachment):
 class Groups:
     hub: Hub | None
     backplane: Backplane | None
-    def get(self, name: GroupName, /) -> Group: ...
     def is_occupied(self, name: GroupName) -> bool: ...
     def occupied(self) -> list[GroupName]: ...
     def learn(self, framing: Framing) -> None: ...
@@ -38,3 +39,8 @@ class Groups:
         self, name: GroupName | None, body: ReadableBuffer, id: Any, fields: dict[str, Any]
     ) -> int: ...
     def disband(self) -> None: ...
+
+@disjoint_base
+class GroupOwner(Scheduler):
+    _groups: Groups
+    def group(self, name: GroupName) -> Group: ...

@@ -9,6 +9,7 @@ from fastreactor._core.connection cimport Connection, current_framing
 from fastreactor._core.hub cimport Endpoint, Hub
 from fastreactor._core.sending cimport fan_out
 from fastreactor._core.strand cimport Attachment, Strand
+from fastreactor._core.timers cimport Scheduler
 from fastreactor._core.wire cimport Wire
 from fastreactor._poll.system cimport fr_load8
 from fastreactor.framing.codec cimport Framing
@@ -132,7 +133,7 @@ cdef class Groups:
         self.creating = threading.RLock()
         self.known_fields = set()
 
-    def get(self, name, /):
+    cdef object get(self, name):
         group = self.in_use.get(name)
         if group is None:
             group = self.by_name.get(name)
@@ -226,6 +227,19 @@ cdef class Groups:
         if backplane is not None:
             backplane.occupancy_changed(name)
         return 0
+
+
+cdef class GroupOwner(Scheduler):
+    """The part of a Server that is called for every message of a chat."""
+
+    cdef readonly Groups _groups
+
+    def __cinit__(self):
+        self._groups = Groups()
+
+    def group(self, name):
+        """The group of that name, which exists as soon as it is named."""
+        return self._groups.get(name)
 
 
 cdef inline bint is_open(Connection conn) noexcept:

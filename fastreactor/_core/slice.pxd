@@ -21,7 +21,7 @@ cdef class Slice:
     cdef bint in_error_hook
     cdef bint is_cutting  # so an exception is the frame's fault, not a handler's
     cdef Py_ssize_t jobs_left
-    cdef int64_t messages
+    cdef int64_t messages, jobs  # not yet added to the hub's counts
     cdef object callback  # the one last called
     cdef object timer  # the one being run
     cdef Message message  # used again whenever no handler has kept it

@@ -1,4 +1,3 @@
-from collections import deque
 from collections.abc import Coroutine
 from contextvars import copy_context
 
@@ -18,8 +17,8 @@ from fastreactor._core.roster cimport (
     CONNECTED, CONNECTING, GONE, LEAVING, UNMET, enter, hold_partial, leave, wind_down,
 )
 from fastreactor._core.runqueue cimport Intake
-from fastreactor._core.strand cimport Extras
-from fastreactor._core.timers cimport Timer
+from fastreactor._core.strand cimport Extras, extras_of
+from fastreactor._core.timers cimport Timer, is_reclaimable
 from fastreactor._core.wire cimport Wire, buffered_of
 from fastreactor._cpython cimport has_one_owner
 from fastreactor._poll.system cimport fr_add64, fr_coarse_ms, fr_load8, fr_store8
@@ -34,10 +33,10 @@ cdef extern from "Python.h":
     bint PyFunction_Check(object)
 
 cdef enum:
-    FOLLOW_UP_JOBS = 32  # that jobs may schedule and have run in the same slice, sparing a turn each
+    SPENT_SLOTS = 128  # at the front of a list of jobs, before they are worth cutting off
+    FOLLOW_UP_JOBS = 256  # that jobs may schedule and have run in the same slice, sparing a turn each
 
 cdef object NOTHING_TO_DO = object()
-cdef object TAKE_FIRST = deque.popleft
 
 
 @cython.final
@@ -49,7 +48,7 @@ cdef class Slice:
     @property
     def context(self):
         """The strand's context variables, which last as long as it does."""
-        cdef Extras extras = self.strand.get_extras(True)
+        cdef Extras extras = extras_of(self.strand, True)
         if extras.context is None:
             extras.context = copy_context()
         return extras.context
@@ -73,8 +72,11 @@ cdef class Slice:
             self.end()
             return False
         self.strand = <Strand>channel.strand
-        cdef Extras extras = self.strand.get_extras(False)
-        self.jobs_left = 0 if extras is None or extras.jobs is None else len(extras.jobs)
+        cdef Extras extras = extras_of(self.strand, False)
+        self.jobs_left = 0
+        if extras is not None:
+            with cython.critical_section(extras):
+                self.jobs_left = (len(extras.jobs) - extras.next_job) // 2
         if self.jobs_left:
             self.jobs_left += FOLLOW_UP_JOBS
         return True
@@ -109,6 +111,9 @@ cdef class Slice:
         if self.messages:
             fr_add64(&self.hub.messages_in, self.messages)
             self.messages = 0
+        if self.jobs:
+            fr_add64(&self.hub.jobs_run, self.jobs)
+            self.jobs = 0
         try:
             if type(self.strand) is Connection:
                 keep_pending(<Connection>self.strand)
@@ -202,15 +207,37 @@ cdef object call_hook(Slice self, str name, tuple args):
 
 
 cdef inline bint has_job(Slice self) except -1:
-    return self.jobs_left and len(self.strand.extras.jobs)
+    if self.jobs_left == 0:
+        return False
+    cdef Extras extras = self.strand.extras
+    with cython.critical_section(extras):
+        return extras.next_job < len(extras.jobs)
 
 
 cdef object run_job(Slice self):
+    cdef Extras extras = self.strand.extras
+    cdef list jobs = extras.jobs
+    cdef Py_ssize_t at
+    cdef Timer timer
+    with cython.critical_section(extras):
+        if extras.next_job >= SPENT_SLOTS and 2 * extras.next_job >= len(jobs):
+            del jobs[:extras.next_job]
+            extras.next_job = 0
+        at = extras.next_job
+        extras.next_job += 2
+        if extras.next_job == len(jobs) and is_reclaimable(jobs, at):
+            timer = <Timer>jobs[at]  # it stays behind, for a call that this one may schedule
+            job, args, timer.function, timer.args = timer.function, timer.args, None, None
+            timer = None
+        else:
+            job, args, jobs[at], jobs[at + 1] = jobs[at], jobs[at + 1], None, None
     self.jobs_left -= 1
-    cdef Timer timer = TAKE_FIRST(self.strand.extras.jobs)
-    if timer.when == 0:
-        fr_add64(&self.hub.jobs_run, 1)
-    self.timer = timer
+    if args is not None:
+        self.jobs += 1
+        self.callback = job
+        return job(*<tuple>args)
+    timer = self.timer = <Timer>job
+    self.jobs += timer.when == 0
     with cython.critical_section(timer):
         self.callback = timer.function
     return timer.run()

@@ -1,19 +1,18 @@
-from collections import deque
-
 cimport cython
 from cpython.object cimport PyObject
 
 from fastreactor._core.buffer cimport buffer_free
 from fastreactor._core.channel cimport RETIRED, channel_new, channel_release
+from fastreactor._core.runqueue cimport QUEUED, RUN_AGAIN
+from fastreactor._cpython cimport HAS_GIL
 from fastreactor._poll.system cimport fr_add32, fr_address, fr_load8
-
-cdef object PUT_FIRST = deque.appendleft, PUT_LAST = deque.append  # looked up once
 
 
 @cython.final
 cdef class Extras:
     def __cinit__(self):
         self.attachments = {}
+        self.jobs = []
 
 
 cdef class Strand:
@@ -25,53 +24,52 @@ cdef class Strand:
         if self.channel != NULL:
             channel_release(self.channel)
 
-    cdef Extras get_extras(self, bint create):
-        cdef Extras extras
-        with cython.critical_section(self):
-            extras = self.extras
-        if extras is not None or not create:
-            return extras
-        extras = Extras()
-        with cython.critical_section(self):
-            if self.extras is None:
-                self.extras = extras
-            return self.extras
-
-    cdef int post(self, object job, bint first) except -1:
-        cdef Extras extras = self.get_extras(True)
-        cdef object jobs
-        with cython.critical_section(self):
-            jobs = extras.jobs
-        if jobs is None:
-            jobs = deque()
-            with cython.critical_section(self):
-                if extras.jobs is None:
-                    extras.jobs = jobs
-                jobs = extras.jobs
-        (PUT_FIRST if first else PUT_LAST)(jobs, job)
-        self.wire.queue.schedule(self.channel)
-        self.wire.queue.bell.ring()
+    cdef int post(self, object timer, bint first) except -1:
+        cdef Extras extras = extras_of(self, True)
+        with cython.critical_section(extras):
+            if first:
+                extras.jobs[extras.next_job:extras.next_job] = timer, None
+            else:
+                extras.jobs.append(timer)
+                extras.jobs.append(None)
+        # Whoever takes a waiting strand then needs the GIL to count its jobs, and so will see this one.
+        if not (HAS_GIL and fr_load8(&self.channel.run_state) in (QUEUED, RUN_AGAIN)):
+            self.wire.queue.schedule(self.channel)
+        self.wire.queue.bell.nudge()
         return 0
 
     cdef bint attach(self, Attachment attachment) except -1:
         # A close marks the channel and then looks here; this does the reverse, so one sees the other.
-        self.get_extras(True).attachments[attachment] = None
-        fr_add32(&self.channel.references, 0)  # as a fence
+        extras_of(self, True).attachments[attachment] = None
+        fence(self)
         if fr_load8(&self.channel.reason):
             attachment.drop(self)
             return False
         return True
 
     cdef int detach(self, Attachment attachment) except -1:
-        cdef Extras extras = self.get_extras(False)
+        cdef Extras extras = extras_of(self, False)
         if extras is not None:
             extras.attachments.pop(attachment, None)
         return 0
 
     cdef list attachments(self):
-        fr_add32(&self.channel.references, 0)  # as a fence
-        cdef Extras extras = self.get_extras(False)
+        fence(self)
+        cdef Extras extras = extras_of(self, False)
         return [] if extras is None else list(extras.attachments.copy())
+
+
+cdef Extras add_extras(Strand strand):
+    extras = Extras()
+    with cython.critical_section(strand):
+        if strand.extras is None:
+            strand.extras = extras
+        return strand.extras
+
+
+cdef inline void fence(Strand strand) noexcept:
+    if not HAS_GIL:
+        fr_add32(&strand.channel.references, 0)
 
 
 cdef class Attachment:

@@ -4,6 +4,7 @@ from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.math cimport INFINITY, floor
 
 from fastreactor._core.heap cimport heap_earliest, heap_remove, heap_set
+from fastreactor._core.strand cimport Extras, extras_of
 from fastreactor._cpython cimport PyMethodDef, install_method
 from fastreactor._poll.system cimport fr_lock, fr_now, fr_unlock
 
@@ -55,9 +56,6 @@ cdef class Timer(Attachment):
 
 cdef class Scheduler:
     """Timers that may be set from any thread, and run one at a time. An exception is logged."""
-
-    cdef Strand strand
-    cdef list journal
 
     def __init__(self):
         # Starting afresh would leave a running loop with nothing that could stop it.
@@ -127,7 +125,7 @@ cdef Timer new_timer(Strand strand, object function, tuple args):
     return timer
 
 
-cdef int forget(Timer timer) except -1:
+cdef inline int forget(Timer timer) except -1:
     with cython.critical_section(timer):
         function, _args = timer.function, timer.args  # to be freed outside the section
         timer.function = timer.args = None
@@ -205,9 +203,27 @@ cdef int post_due_timers(RunQueue queue) except -1:
 
 
 cpdef Timer call_soon(Strand strand, function, tuple args, bint first=False):
-    timer = new_timer(strand, function, args)
+    cdef Timer timer = reclaim_timer(strand) if callable(function) else None
+    if timer is None:
+        timer = new_timer(strand, function, args)
+    else:
+        timer.function, timer.args = function, args
     strand.post(timer, first)
     return timer
+
+
+cdef inline Timer reclaim_timer(Strand strand):
+    # Its own call stays in line without it, so a run of calls allocates no Timer.
+    cdef Extras extras = extras_of(strand, True)
+    cdef Py_ssize_t at
+    cdef Timer timer
+    with cython.critical_section(extras):
+        at = len(extras.jobs) - 2
+        if at < 0 or not is_reclaimable(extras.jobs, at):
+            return None
+        timer = <Timer>extras.jobs[at]
+        extras.jobs[at], extras.jobs[at + 1] = timer.function, timer.args
+        return timer
 
 
 def end_timers(RunQueue queue not None):

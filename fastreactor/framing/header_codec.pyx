@@ -32,13 +32,6 @@ MAX_HEADER = DRAFT_HEADER_ROOM
 MAX_FIELDS = FIELD_ROOM
 
 cdef extern from *:
-    """
-    /* Cython's error handling makes a small function look too big to inline. */
-    #if defined(__GNUC__)
-    #undef CYTHON_INLINE
-    #define CYTHON_INLINE inline __attribute__((always_inline))
-    #endif
-    """
     const uint64_t HUGE "(1ULL << 62)"  # above any max_frame, and safe to add to
 
 
