@@ -23,6 +23,7 @@ cdef class Timer(Attachment):
     cdef bint is_cancelled
     cdef object function  # None once there is nothing left to do
     cdef tuple args
+    cdef Timer deputy  # if it repeats and was set between runs: the one that ticks for it in this run
 
     # The strand only. Returns what the function does, if it has not been cancelled meanwhile.
     cdef object run(self)

@@ -23,10 +23,36 @@ cdef class Timer(Attachment):
         """Prevent any further call. Safe from any thread, and more than once."""
         if self.strand is not None:
             self.drop(self.strand)
+        with cython.critical_section(self):
+            deputy = self.deputy
+        if deputy is not None:
+            deputy.cancel()
 
     @property
     def cancelled(self):
         return self.is_cancelled
+
+    @property
+    def _function(self):
+        with cython.critical_section(self):
+            return self.function
+
+    def _begin(self, Strand strand not None):
+        """Start one from a journal, as a run begins. Returns whether the next run should do so too."""
+        with cython.critical_section(self):
+            function, args = self.function, self.args
+        if function is None or self.when == 0:
+            return False
+        if self.interval == 0:
+            arm(self)
+            return False
+        deputy = start_timer(strand, self.interval, function, args, True, False)
+        with cython.critical_section(self):
+            _previous, self.deputy = self.deputy, deputy
+            function = self.function
+        if function is None:  # cancelled meanwhile
+            deputy.cancel()
+        return True
 
     cdef int drop(self, Strand strand) except -1:
         cdef RunQueue queue = self.strand.wire.queue
@@ -66,18 +92,18 @@ cdef class Scheduler:
         raise TypeError(f"a {type(self).__name__} cannot be copied or pickled; make a new one")
 
     def _schedule_on(self, Strand strand not None, list journal=None):
-        """Each timer from now on is added to `journal`, if there is one, with its function."""
+        """With a `journal`, timers wait there for `_begin`: the collector cannot see into the heap."""
         with cython.critical_section(self):
             _previous = self.strand, self.journal
             self.strand, self.journal = strand, journal
 
     def call_later(self, delay, function, /, *args):
         """Call `function(*args)` once, no sooner than `delay` seconds from now."""
-        return note(self, start_timer(strand_of(self), delay, function, args, False, False), function)
+        return arm_or_note(self, delayed_timer(strand_of(self), delay, function, args, False))
 
     def call_every(self, interval, function, /, *args):
         """Call `function(*args)` at a fixed rate, skipping ticks that it has missed."""
-        return note(self, start_timer(strand_of(self), interval, function, args, True, False), function)
+        return arm_or_note(self, delayed_timer(strand_of(self), interval, function, args, True))
 
 
 cdef object call_soon_method(Scheduler scheduler, PyObject** values, Py_ssize_t count, PyObject* names):
@@ -88,8 +114,7 @@ cdef object call_soon_method(Scheduler scheduler, PyObject** values, Py_ssize_t 
     for index in range(1, count):
         Py_INCREF(<object>values[index])
         PyTuple_SET_ITEM(args, index - 1, <object>values[index])
-    function = <object>values[0]
-    return note(scheduler, call_soon(strand_of(scheduler), function, args), function)
+    return arm_or_note(scheduler, call_soon(strand_of(scheduler), <object>values[0], args))
 
 
 cdef PyMethodDef call_soon_definition
@@ -108,11 +133,13 @@ cdef inline Strand strand_of(Scheduler scheduler):
     return strand
 
 
-cdef inline Timer note(Scheduler scheduler, Timer timer, object function):
+cdef inline Timer arm_or_note(Scheduler scheduler, Timer timer):
     with cython.critical_section(scheduler):
-        journal = scheduler.journal
-    if journal is not None:
-        journal.append((timer, function))
+        if scheduler.journal is not None:
+            scheduler.journal.append(timer)
+            return timer
+    if timer.when:
+        arm(timer)
     return timer
 
 
@@ -160,7 +187,7 @@ cdef double distinct_now(RunQueue queue) noexcept:
     return now
 
 
-cdef Timer start_timer(Strand strand, object delay, object function, tuple args, bint repeat, bint attach):
+cdef Timer delayed_timer(Strand strand, object delay, object function, tuple args, bint repeat):
     if not isinstance(delay, (int, float)):
         raise TypeError(f"a timer's delay must be a number of seconds, not {delay!r}")
     cdef double seconds = delay
@@ -169,6 +196,11 @@ cdef Timer start_timer(Strand strand, object delay, object function, tuple args,
     cdef Timer timer = new_timer(strand, function, args)
     timer.when = distinct_now(strand.wire.queue) + max(seconds, 0.0)
     timer.interval = seconds if repeat else 0
+    return timer
+
+
+cdef Timer start_timer(Strand strand, object delay, object function, tuple args, bint repeat, bint attach):
+    cdef Timer timer = delayed_timer(strand, delay, function, args, repeat)
     timer.is_attached = attach
     if not attach or strand.attach(timer):
         arm(timer)

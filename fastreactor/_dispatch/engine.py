@@ -13,7 +13,7 @@ from fastreactor._core.hub import Endpoint, Hub
 from fastreactor._core.loop import Loop
 from fastreactor._core.reporting import Reporter
 from fastreactor._core.strand import Strand, strand_without_socket
-from fastreactor._core.timers import call_soon
+from fastreactor._core.timers import Timer, call_soon
 from fastreactor._dispatch.crew import Crew
 from fastreactor._dispatch.doors import Doors
 from fastreactor._dispatch.forking import disown_after_fork, exit_child
@@ -50,6 +50,7 @@ class App(Protocol):
     backplane: Backplane | None
     _groups: Groups
 
+    def _schedule_on(self, strand: Strand, journal: list[Timer] | None = None) -> None: ...
     def _server_hooks(self, name: str) -> Sequence[Callback]: ...
     def _endpoint_for(self, listener: Listener, path: str | None) -> Endpoint: ...
 
@@ -62,6 +63,7 @@ class Engine:
     strand: Strand
     doors: Doors
     is_spent: bool
+    early_timers: list[Timer]  # set while the server was not running
 
     def __init__(self, settings: Settings, previous: "Engine | None") -> None:
         self.settings = settings
@@ -74,6 +76,7 @@ class Engine:
         else:  # it could not bind, so its timers still await a start
             self.hub, self.crew, self.strand = previous.hub, previous.crew, previous.strand
         self.reporter = self.hub.reporter
+        self.early_timers = previous.early_timers if previous else []
         links = previous.doors.lasting_links if previous else []
         self.doors = Doors(self.crew, self.reporter, settings.limits, links)
         self.reporter.fatal = self.fail
@@ -155,6 +158,8 @@ class Engine:
         cleanup.callback(self.hub.forget_handlers)
         cleanup.callback(self.crew.close)
         cleanup.callback(self.doors.close)
+        app._schedule_on(self.strand)
+        self.early_timers[:] = [timer for timer in self.early_timers if timer._begin(self.strand)]
         self.crew.open(on_asyncio=home.runs_handlers_on_asyncio)
         if owns_signals:
             self._signals.enter_context(signal_wakeups(self.crew.loops[0], self._wake))

@@ -6,8 +6,6 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Protocol
 
 from fastreactor._core.reporting import name_of
-from fastreactor._core.strand import Strand
-from fastreactor._core.timers import Timer
 from fastreactor._dispatch.blocking_home import BlockingHome
 from fastreactor._dispatch.engine import App, Engine
 from fastreactor._dispatch.impossible_ids import warn_of_impossible_ids
@@ -24,7 +22,6 @@ ALREADY_RUNNING = "this server is already running"
 class Launchable(App, Protocol):
     """What the launcher needs of a Server."""
 
-    def _schedule_on(self, strand: Strand, journal: list[tuple[Timer, Callback]] | None = None) -> None: ...
     def _framings_by_router(self) -> dict[Router, list[Framing]]: ...
 
 
@@ -36,12 +33,11 @@ class Launcher:
         self._on_asyncio = False
         self._background: threading.Thread | None = None
         self._task: Task[None] | None = None
-        self._early_timers: list[tuple[Timer, Callback]] = []
         self.engine = Engine(settings, None)
         """The current run's, or else the last one's."""
         self.next = self.engine
         """The current run's, or else the next one's. It gets the timers, listeners and links."""
-        app._schedule_on(self.next.strand, self._early_timers)
+        app._schedule_on(self.next.strand, self.next.early_timers)
 
     @property
     def is_running(self) -> bool:
@@ -55,7 +51,7 @@ class Launcher:
         """Whether the next run has any. Raises ValueError if it could not await them."""
         awaited = [call for router in self._app._framings_by_router() for call in async_callbacks(router)]
         # An async timer that is set before the start asks for asyncio, as an async handler does.
-        awaited += [call for timer, call in self._early_timers if not timer.cancelled and is_async(call)]
+        awaited += [call for timer in self.next.early_timers if (call := timer._function) and is_async(call)]
         if self._settings.dispatch != "inline":
             self.check_can_await(awaited)
         return bool(awaited)
@@ -148,7 +144,6 @@ class Launcher:
             raise RuntimeError(ALREADY_RUNNING)
         self._on_asyncio = self._settings.dispatch == "inline" and (inside_asyncio or has_async)
         self.engine = self.next
-        self._app._schedule_on(self.engine.strand)
         return self.engine
 
     @contextmanager
@@ -157,9 +152,7 @@ class Launcher:
             yield engine
         finally:
             self.next = Engine(self._settings, engine)
-            if engine.is_spent:  # else it could not bind, and its timers await the next start
-                self._early_timers.clear()
-            self._app._schedule_on(self.next.strand, self._early_timers)
+            self._app._schedule_on(self.next.strand, self.next.early_timers)
             self._claim.release()
             engine.finished.set()
 

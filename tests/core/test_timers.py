@@ -1,5 +1,6 @@
 """The server's and the connections' timers, and idle time-outs."""
 
+import gc
 import socket
 import threading
 import time
@@ -7,6 +8,8 @@ import weakref
 
 import pytest
 from support import PATIENCE, frame, wait_until
+
+from fastreactor import Server
 
 
 def test_timers_fire_in_order_and_never_early(make_server):
@@ -47,6 +50,39 @@ def test_timers_set_beforehand_follow_on_start_and_end_with_the_run(make_server)
     server.start().finish()
     assert history == ["start", "soon"]
     assert pending.cancelled
+
+
+def test_call_every_set_beforehand_ticks_in_every_run_until_it_is_cancelled(make_server):
+    server, ticks = make_server(), []
+    timer = server.call_every(0.001, ticks.append, "lasting")
+    server.call_later(0, ticks.append, "once")
+    server.call_soon(server.call_every, 0.001, ticks.append, "set in the first run")
+    for expected in ({"lasting", "once", "set in the first run"}, {"lasting"}):
+        ticks.clear()
+        server.start()
+        wait_until(lambda expected=expected: set(ticks) == expected and ticks.count("lasting") > 2)
+        server.finish()
+        assert (set(ticks), timer.cancelled) == (expected, False)
+    timer.cancel()
+    ticks.clear()
+    server.start().call_later(0.005, ticks.append, "later")
+    assert wait_until(lambda: ticks) == ["later"]
+
+
+@pytest.mark.parametrize("runs", [0, 1])
+def test_a_server_that_only_its_timers_and_links_refer_to_is_collected(runs):
+    server = Server()
+    with socket.create_server(("127.0.0.1", 0)) as upstream:
+        server.call_every(60, server.stats)
+        server.connect(*upstream.getsockname())
+        for _ in range(runs):
+            with server:
+                wait_until(lambda stats=server.stats: stats().opened)
+    server.call_later(60, server.stop)
+    server.call_soon(server.stop)
+    dropped = weakref.ref(server)
+    del server
+    wait_until(lambda: gc.collect() >= 0 and dropped() is None)
 
 
 def test_call_every_skips_the_ticks_that_it_missed(make_inline_server):
