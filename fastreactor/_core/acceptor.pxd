@@ -13,12 +13,14 @@ cdef class Acceptor:
     cdef PyObject** lanes  # `wires`, for use without the GIL
     cdef int lane_count
     cdef int next_lane
+    cdef int trickle  # how many more times one accept is taken to be enough
     cdef double resume_at  # infinite unless accepting is paused
 
     cdef int listen(self, int fd, Endpoint endpoint) except -1
     # Accepts those who are already waiting, and no more. The caller closes the sockets.
     cdef void stop_listening(self) noexcept nogil
-    cdef void accept(self, Endpoint endpoint, int most) noexcept nogil
+    # For a listener that is readable. `is_alone` if nothing else is, so that another turn would come soon.
+    cdef void accept(self, Endpoint endpoint, bint is_alone) noexcept nogil
     cdef void resume(self) noexcept nogil
 
 

@@ -20,6 +20,8 @@ from fastreactor._poll.system cimport (
 )
 
 cdef enum:
+    ACCEPTS_PER_TURN = 64
+    TRICKLE = 16
     PAUSE_MS = 100
     MAX_FAILURES_IN_A_ROW = 16
     LONGEST_BACKLOG = 1 << 16
@@ -63,33 +65,43 @@ cdef class Acceptor:
         cdef void* endpoint
         pause(self)
         while (endpoint := table_next(self.wire.table, LISTENER, &fd)) != NULL:
-            self.accept(<Endpoint>endpoint, LONGEST_BACKLOG)
+            accept_up_to(self, <Endpoint>endpoint, LONGEST_BACKLOG)
             table_vacate(self.wire.table, fd - 1)
         self.resume_at = INFINITY
 
-    cdef void accept(self, Endpoint endpoint, int most) noexcept nogil:
-        cdef fr_address peer
-        cdef int fd, failures = 0
-        for _ in range(most):
-            fd = fr_accept(endpoint.fd, &peer)
-            if fd >= 0:
-                failures = 0
-                admit(self, endpoint, fd, &peer)
-                continue
-            if fr_would_block(-fd):
-                return
-            # Most errors are one client's, who gave up waiting. For the rest the listener stays
-            # readable, and trying again at once would spin.
-            failures += 1
-            if fr_out_of_resources(-fd) or failures == MAX_FAILURES_IN_A_ROW:
-                self.wire.tally(ACCEPT_FAILED, -fd)
-                pause(self)
-                return
+    cdef void accept(self, Endpoint endpoint, bint is_alone) noexcept nogil:
+        # Linux builds a socket even for an accept that finds nobody. While peers come singly, that is spared.
+        if is_alone and self.trickle:
+            self.trickle -= 1
+            accept_up_to(self, endpoint, 1)
+        else:
+            self.trickle = TRICKLE if accept_up_to(self, endpoint, ACCEPTS_PER_TURN) == 1 else 0
 
     cdef void resume(self) noexcept nogil:
         self.resume_at = INFINITY
         if not watch_listeners(self.wire, 0, READABLE):
             pause(self)
+
+
+cdef int accept_up_to(Acceptor acceptor, Endpoint endpoint, int most) noexcept nogil:
+    cdef fr_address peer
+    cdef int fd, accepted = 0, failures = 0
+    while accepted < most:
+        fd = fr_accept(endpoint.fd, &peer)
+        if fd >= 0:
+            accepted, failures = accepted + 1, 0
+            admit(acceptor, endpoint, fd, &peer)
+            continue
+        if fr_would_block(-fd):
+            break
+        # Most errors are one client's, who gave up waiting. For the rest the listener stays
+        # readable, and trying again at once would spin.
+        failures += 1
+        if fr_out_of_resources(-fd) or failures == MAX_FAILURES_IN_A_ROW:
+            acceptor.wire.tally(ACCEPT_FAILED, -fd)
+            pause(acceptor)
+            break
+    return accepted
 
 
 cdef void pause(Acceptor acceptor) noexcept nogil:

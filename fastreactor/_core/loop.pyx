@@ -25,7 +25,6 @@ from fastreactor._poll.system cimport (
 )
 
 cdef enum:
-    ACCEPTS_PER_TURN = 64
     WIDE_FLUSH = 64
     TIDY_AFTER_BYTES = 1 << 20
 
@@ -280,7 +279,7 @@ cdef inline void gather_event(Loop loop, Wire wire, Event* event) noexcept nogil
         if event.ready & channel.interest & READABLE:
             read_channel(wire, &loop.arena, channel)
     elif slot.kind == LISTENER:
-        loop.acceptor.accept(<Endpoint>slot.occupant, ACCEPTS_PER_TURN)
+        loop.acceptor.accept(<Endpoint>slot.occupant, loop.event_count == 1)
     elif slot.kind == WATCH:
         loop.has_watch_events = True
     else:
