@@ -6,7 +6,7 @@ from libc.math cimport INFINITY
 
 from fastreactor._core.acceptor cimport adopt_link
 from fastreactor._core.bell cimport Bell
-from fastreactor._core.buffer cimport buffer_free
+from fastreactor._core.buffer cimport buffer_footprint, buffer_free
 from fastreactor._core.channel cimport BLOCKED, SHUTDOWN, Channel
 from fastreactor._core.deadlines cimport review_due
 from fastreactor._core.heap cimport heap_earliest
@@ -27,6 +27,7 @@ from fastreactor._poll.system cimport (
 cdef enum:
     WIDE_FLUSH = 64
     TIDY_AFTER_BYTES = 1 << 20
+    BURST_MEMORY = 128 << 10
 
 cdef double NAP = 0.001
 cdef double HOLD_PER_WRITE = 1e-6
@@ -353,12 +354,21 @@ cdef inline void tidy_when_quiet(Loop loop, Wire wire) noexcept nogil:
     cdef bint is_planned = loop.tidy_at < INFINITY
     if loop.tidy_at > wire.now and (is_planned or moved - loop.bytes_when_tidied < TIDY_AFTER_BYTES):
         return
+    if not is_planned and buffer_memory(loop, wire) < BURST_MEMORY:
+        return  # light traffic leaves nothing behind, and trimming a large heap is a stall
     if is_planned and moved - loop.bytes_when_checked < TIDY_AFTER_BYTES:
         tidy(loop, wire)
         fr_trim_heap()
     else:
         loop.bytes_when_checked = moved
         loop.tidy_at = wire.now + TIDY_PERIOD
+
+
+cdef inline int64_t buffer_memory(Loop loop, Wire wire) noexcept nogil:
+    return (
+        wire.pool.held + wire.pool.spare_bytes + buffer_footprint(loop.spare_letters)
+        + fr_load64(&wire.queue.input_bytes) + fr_load64(&wire.hub.partial_bytes)
+    )
 
 
 cdef void tidy(Loop loop, Wire wire) noexcept nogil:

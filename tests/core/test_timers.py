@@ -85,6 +85,43 @@ def test_a_server_that_only_its_timers_and_links_refer_to_is_collected(runs):
     wait_until(lambda: gc.collect() >= 0 and dropped() is None)
 
 
+def test_call_soon_keeps_its_order_whether_handles_are_kept_dropped_or_cancelled(make_server):
+    server, calls, kept = make_server().start(), [], []
+
+    def schedule(numbers):
+        for number in numbers:
+            timer = server.call_soon(calls.append, number)
+            if number % 7 == 0:
+                kept.append(timer)
+            elif number % 7 == 3:
+                timer.cancel()
+            del timer
+
+    def schedule_and_cancel():
+        schedule(range(2000))
+        for timer in kept[::2]:
+            timer.cancel()
+        server.call_soon(chain, 2000)
+
+    def chain(number):
+        calls.append(number)
+        if number < 3000:
+            server.call_soon(chain, number + 1)
+
+    server.call_soon(schedule_and_cancel)
+    wait_until(lambda: calls[-1:] == [3000])
+    assert calls == [number for number in range(3001) if number >= 2000 or number % 14 not in (0, 3, 10)]
+    assert [timer.cancelled for timer in kept] == [index % 2 == 0 for index in range(len(kept))]
+
+
+def test_call_soon_lets_go_of_its_arguments_once_it_has_run(make_server):
+    server, events = make_server().start(), [threading.Event() for _ in range(3)]
+    references = [weakref.ref(event) for event in events]
+    while events:
+        server.call_soon(threading.Event.set, events.pop())
+    wait_until(lambda: not any(reference() for reference in references))
+
+
 def test_call_every_skips_the_ticks_that_it_missed(make_inline_server):
     server, ticks = make_inline_server(), []
 

@@ -1,7 +1,11 @@
 """Framings on a live server: replies, switching, and bad frames."""
 
+import queue
+import random
+
 import pytest
-from support import frame
+from random_framings import choose, random_description, random_stream
+from support import PATIENCE, frame
 
 from fastreactor import CloseReason
 from fastreactor.framing import (
@@ -125,3 +129,47 @@ def test_a_bad_frame_closes_its_connection_after_the_earlier_replies(make_server
     assert server.reason(conn) == CloseReason.bad_frame
     assert f":{conn.peer[1]} declared a frame of 1,195,725,860 bytes" in caplog.text
     assert "looks like HTTP" in caplog.text
+
+
+def outcome_of(call, *args, **fields):
+    try:
+        return call(*args, **fields)
+    except (FramingError, TypeError) as error:
+        return repr(error)
+
+
+def calls_like(pick, body, values):
+    """Good and bad arguments for `send`."""
+    name = choose(pick, *values, "id", "unknown")
+    others = {other: value for other, value in values.items() if other != "id"}
+    yield from [((body,), values), ((body, values.get("id")), others), ((body, 1), values), ((body,), {})]
+    yield from [((body,), values | {name: odd}) for odd in (None, True, -1, 255, 1 << 63, 1 << 70, b"x")]
+    yield from [((body * 3,), values), ((bytearray(body),), values), (("text",), values), ((), values)]
+
+
+def test_frames_in_a_burst_are_those_that_encode_makes(make_inline_server):
+    # Only the first frame of a burst takes the path that `encode` does.
+    server, pick, sent = make_inline_server(), random.Random(1).randint, queue.SimpleQueue()
+    peer, conn = server.pair()
+
+    def send_burst(framing, messages):
+        conn.framing, outcomes = framing, []
+        for body, values in messages:
+            request = next(framing.decoder().feed(framing.encode(body, **values)))
+            echoed = {name: values[name] for name in (*framing.echo_fields, "id") if name in values}
+            for args, fields in calls_like(pick, body, values):
+                expected = outcome_of(framing.encode, *args, **fields)
+                outcomes.append((expected, outcome_of(conn.send, *args, **fields)))
+            expected = outcome_of(framing.encode, body[::-1], **echoed)
+            outcomes.append((expected, outcome_of(conn.reply, request, body[::-1])))
+        sent.put(outcomes)
+
+    for _ in range(400):
+        description = random_description(pick)
+        if isinstance(framing := outcome_of(description.build), str):
+            continue
+        server.call_soon(send_burst, framing, random_stream(pick, description, framing)[0])
+        outcomes = sent.get(timeout=PATIENCE)
+        for expected, outcome in outcomes:
+            assert outcome == (True if isinstance(expected, bytes) else expected), framing
+        peer.expect(b"".join(expected for expected, outcome in outcomes if outcome is True))
