@@ -42,7 +42,9 @@ cdef inline bint add_to_burst(Wire wire, Channel* channel, Framing framing, Call
     if not owns(wire) or fr_load64(&channel.in_mail) | fr_load8(&channel.refusing) or not channel.dirty:
         return False
     cdef Segment* tail = channel.outbox.tail
-    cdef Py_ssize_t size = framing.write_directly(tail.end, tail.limit - tail.end, call, request) if tail else 0
+    if tail == NULL:
+        return False
+    cdef Py_ssize_t size = framing.write_directly(tail.end, tail.limit - tail.end, call, request)
     if size == 0:
         return False
     outbox_extend(&channel.outbox, size)
