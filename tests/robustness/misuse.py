@@ -101,6 +101,7 @@ class Misuse(ExitStack):
             "listen": (0,),
             "on": (77,),
             "reply": (Message(b"", 1), b"body", 1),
+            "send_many": ([b"one", b"two"], 1),
             "spawn": (Finished(),),
         }.get(name, ())
 

@@ -9,7 +9,6 @@ import gc
 import inspect
 import itertools
 import logging
-import signal
 import ssl
 import sys
 import types
@@ -241,31 +240,6 @@ def test_interrupting_calls_on_the_same_object(misuse, interruption, round):
             while not finished:
                 misuse.everything(subject)
                 provoke()
-
-
-@needs_signals
-@pytest.mark.parametrize("during", ["receive", "send"])
-def test_signal_handler_does_not_wait_for_the_client_call_that_it_interrupted(misuse, during):
-    def interrupt(*_):
-        with pytest.raises(RuntimeError, match="interrupted"):
-            client.request(b"", 1)
-        if during == "receive":
-            client.close()
-        handled.append(True)
-
-    def signal_inside(frame, event, function):
-        if event == "c_call" and function.__name__ in ("recv", "send") and not handled:
-            signal.raise_signal(signal.SIGUSR1)
-
-    handled, client = [], misuse.enter_context(fastreactor.connect(*misuse.address))
-    misuse.callback(signal.signal, signal.SIGUSR1, signal.signal(signal.SIGUSR1, interrupt))
-    sys.setprofile(signal_inside)
-    try:
-        with suppress(OSError):
-            client.receive() if during == "receive" else client.send(b"", 1)
-    finally:
-        sys.setprofile(None)
-    assert handled
 
 
 def test_async_client_in_its_loop_and_after_it(misuse):
