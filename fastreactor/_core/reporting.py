@@ -164,7 +164,8 @@ class Reporter(RateLimitedLog):
             f" write_timeout {limits.write_timeout:g} s)",
             CloseReason.frame_timeout: f"was silent inside a frame for {limits.frame_timeout:g} s",
             CloseReason.overloaded: "was dropped for lack of memory"
-            f" (max_total_partial is {limits.max_total_partial:,})",
+            f" (max_total_partial is {limits.max_total_partial:,},"
+            f" max_total_output {limits.max_total_output:,})",
             CloseReason.tls_error: f"broke TLS: {escape(error or 'EOF inside a record')}",
             CloseReason.shutdown: "was paused, behind, or inside a frame",
         }[reason]

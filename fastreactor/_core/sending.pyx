@@ -108,7 +108,8 @@ cdef int post_frame(Wire wire, Channel* channel, Draft* draft) except -1:
         return 0
     copy_frame(into, draft)
     fr_add64(&channel.in_mail, frame_size(draft))
-    finish_posting(wire, 1, frame_size(draft))
+    if not finish_posting(wire, 1, frame_size(draft)):
+        drop_if_holding_mail(wire, channel)
     return 1
 
 
@@ -120,20 +121,28 @@ cdef void drop_for_lack_of_memory(Wire wire, Channel* channel) noexcept:
         wire.queue.bell.ring()
 
 
-cdef inline void finish_posting(Wire wire, Py_ssize_t messages, Py_ssize_t size) noexcept:
+cdef void drop_if_holding_mail(Wire wire, Channel* channel) noexcept:
+    if fr_load64(&channel.in_mail) > HURRY_FROM:
+        drop_for_lack_of_memory(wire, channel)
+
+
+cdef inline bint finish_posting(Wire wire, Py_ssize_t messages, Py_ssize_t size) noexcept:
+    # False if the loop has been held up for so long that its mail alone is over max_total_output.
     cdef Py_ssize_t waiting = buffer_size(wire.mailbox.letters)
     count(&wire.mailbox.messages, messages)
     fr_unlock(&wire.mailbox.lock)
     if waiting < HURRY_FROM:
         wire.bell.nudge()
-        return
+        return True
     wire.bell.ring()
     if owns(wire):
         collect_own_mail(wire)  # nobody else will, and output in the mailbox escapes the limits
-    elif waiting > CROWDED_MAILBOX and waiting % BYTES_PER_PAUSE < size + <Py_ssize_t>sizeof(Letter):
+        return True
+    if waiting > CROWDED_MAILBOX and waiting % BYTES_PER_PAUSE < size + <Py_ssize_t>sizeof(Letter):
         # The loop enforces the limits, so let it catch up. Waiting until it has could deadlock.
         with nogil:
             fr_sleep(0.0005)
+    return waiting - size <= CROWDED_MAILBOX + wire.bounds.max_total_output
 
 
 cdef void collect_own_mail(Wire wire) noexcept:
@@ -197,7 +206,9 @@ cdef Py_ssize_t post_fan_out(Wire wire, list strands, Draft* draft, PyObject* ex
     letter.count = queued
     letter.size = queued * sizeof(Token) + draft.body_size
     wire.mailbox.letters.end = <char*>(letter + 1) + letter.size  # room left over would be read as a letter
-    finish_posting(wire, queued, letter.size)
+    if not finish_posting(wire, queued, letter.size):
+        for index in range(len(strands)):
+            drop_if_holding_mail(wire, channel_at(strands, index))
     return queued
 
 

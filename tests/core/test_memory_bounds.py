@@ -4,7 +4,7 @@ import threading
 import time
 
 import pytest
-from support import KIB, MIB, frame, wait_until
+from support import KIB, MIB, PATIENCE, frame, wait_until
 
 from fastreactor import Limits
 from fastreactor.framing import LENGTH_U32
@@ -123,6 +123,24 @@ def test_the_total_for_partial_frames_closes_the_largest_holder(make_server):
     peer.sendall(message[-1:])
     peer.expect(message)
     assert not small.closed
+
+
+@pytest.mark.parametrize("through_group", [False, True])
+def test_output_for_a_blocked_loop_is_bounded(make_inline_server, through_group):
+    server, release = make_inline_server(limits=Limits(max_total_output=32 * MIB)), threading.Event()
+    (_, conn), (bystander, other) = server.pair(), server.pair()
+    server.group("room").add(conn)
+    send = server.group("room").send if through_group else conn.send
+    blocked, body, accepted = threading.Event(), bytes(60_000), 0
+    server.call_soon(lambda: (blocked.set(), release.wait(PATIENCE)))
+    assert blocked.wait(PATIENCE)
+    while accepted < 2000 and send(body, id=1):
+        accepted += 1
+    assert other.send(b"unharmed", id=1)
+    release.set()
+    assert 32 * MIB < accepted * len(body) < 64 * MIB
+    assert server.reason(conn) == "overloaded"
+    bystander.expect(frame(1, b"unharmed"))
 
 
 def test_a_declared_length_allocates_nothing(make_server):
