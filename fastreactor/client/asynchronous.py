@@ -245,11 +245,15 @@ class AsyncClient(BaseClient):
         elif self._kept and not self._requests and not self.closed and self._inbox.backed_up():
             self._pipe.pause_reading()
 
-    def _on_end(self, error: Exception | None) -> None:
+    def _on_end(self, error: BaseException | None) -> None:
         if error is None:
             self._inbox.feed_eof()
+        elif isinstance(error, OSError):
+            self._conversation.fail(error)
         else:
-            self._conversation.fail(error if isinstance(error, OSError) else ConnectionError(repr(error)))
+            if isinstance(error, Exception):
+                self._inbox.end(error)
+            self._conversation.fail(ConnectionError(repr(error)))
         self._wake_receivers()
 
 

@@ -15,7 +15,9 @@ class Pipe(asyncio.Protocol):
 
     transport: asyncio.Transport
 
-    def __init__(self, on_data: Callable[[bytes], None], on_end: Callable[[Exception | None], None]) -> None:
+    def __init__(
+        self, on_data: Callable[[bytes], None], on_end: Callable[[BaseException | None], None]
+    ) -> None:
         self.on_data = on_data
         self._on_end = on_end
         self.loop = asyncio.get_running_loop()
@@ -95,9 +97,15 @@ class Pipe(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
 
-    def data_received(self, data: bytes) -> None:
-        self._in_burst = False
-        self.on_data(data)
+    def data_received(self, data: bytes | bytearray) -> None:
+        try:
+            self._in_burst = False
+            self.on_data(data if type(data) is bytes else bytes(data))  # Windows' loop gives a bytearray.
+        except BaseException as error:  # Some loops would read on, as if these bytes had never come.
+            self._on_end(error)
+            self.transport.abort()
+            if not isinstance(error, Exception):
+                raise
 
     def eof_received(self) -> bool:
         self.input_ended = True

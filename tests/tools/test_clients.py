@@ -20,6 +20,7 @@ import trustme
 from scripted_server import PATIENCE, echo, read_exactly, read_to_end, scripted_server, unused_address
 
 from fastreactor.client import ConnectionClosed, connect, connect_async
+from fastreactor.client.pipe import Pipe
 from fastreactor.framing import (
     LENGTH_U32,
     MODBUS,
@@ -112,6 +113,29 @@ def test_messages_come_back_in_order(talk):
         assert client.close() and client.closed
         with pytest.raises(ConnectionClosed, match="is closed"):
             client.send(b"", id=1)
+
+
+def test_event_loop_may_deliver_a_bytearray_as_it_does_on_windows(talk, monkeypatch):
+    deliver = Pipe.data_received
+    monkeypatch.setattr(Pipe, "data_received", lambda pipe, data: deliver(pipe, bytearray(data)))
+    with talk(echo) as (client, _):
+        assert client.request(b"hi", id=1).body == b"hi"
+
+
+def test_input_that_cannot_be_taken_ends_an_async_client_with_that_error():
+    def fail_once(_):
+        pipe.on_data = take
+        raise MemoryError
+
+    with scripted_server(echo) as (address, _), asyncio.Runner() as runner:
+        client = Awaited(runner, runner.run(connect_async(*address, timeout=PATIENCE).__aenter__()))
+        pipe = client._pipe
+        take, pipe.on_data = pipe.on_data, fail_once
+        with pytest.raises(MemoryError):
+            client.request(b"lost", id=1)
+        with pytest.raises(ConnectionError, match="MemoryError"):
+            client.request(b"next", id=1)
+        assert not client.close()
 
 
 def test_send_many_sends_a_message_for_each_body(talk):
