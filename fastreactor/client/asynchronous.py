@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Coroutine, Generator, Iterable
 from math import inf
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
     from asyncio import Future
     from ssl import SSLContext
 
-    from _typeshed import ReadableBuffer
+    from _typeshed import ReadableBuffer, StrOrBytesPath
 
 PROGRESS_CHECK_TIME = 0.05
 # A task that is being cancelled should end soon, even if its server is stuck.
@@ -287,7 +286,7 @@ def connect_async(
     host: str = "127.0.0.1",
     port: int | None = None,
     *,
-    path: str | os.PathLike[str] | None = None,
+    path: StrOrBytesPath | None = None,
     framing: Framing = TLV,
     ssl: SSLContext | bool | None = None,
     server_hostname: str | None = None,

@@ -20,7 +20,7 @@ from fastreactor.limits import Limits, check_count, check_seconds
 if TYPE_CHECKING:
     from ssl import SSLContext, SSLObject
 
-    from _typeshed import ReadableBuffer
+    from _typeshed import ReadableBuffer, StrOrBytesPath
 
     from fastreactor.client.tls import Tls
 
@@ -37,7 +37,7 @@ class BaseClient:
         self,
         host: str,
         port: int | None,
-        path: str | os.PathLike[str] | None,
+        path: StrOrBytesPath | None,
         framing: Framing,
         ssl: SSLContext | bool | None,
         server_hostname: str | None,
@@ -53,7 +53,7 @@ class BaseClient:
         self._framing = framing
         self._encode = framing.encode
         self._host, self._port = host, port
-        self._path = None if path is None else os.fspath(path)
+        self._path = None if path is None else os.fsdecode(os.fsencode(path))  # Exactly a str.
         self._name = self._path or describe((host, port))
         self._tls = _make_tls(ssl, server_hostname, host if path is None else None)
         self._conversation = Conversation(framing, self._name, self._tls, max_unread)

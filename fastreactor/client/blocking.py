@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import socket
 import sys
 from collections.abc import Iterable, Iterator
@@ -20,7 +19,7 @@ from fastreactor.limits import GIB
 if TYPE_CHECKING:
     from ssl import SSLContext
 
-    from _typeshed import ReadableBuffer
+    from _typeshed import ReadableBuffer, StrOrBytesPath
 
 HANDSHAKE_READ_SIZE = 64 * 1024
 
@@ -142,7 +141,7 @@ def connect(
     host: str = "127.0.0.1",
     port: int | None = None,
     *,
-    path: str | os.PathLike[str] | None = None,
+    path: StrOrBytesPath | None = None,
     framing: Framing = TLV,
     ssl: SSLContext | bool | None = None,
     server_hostname: str | None = None,

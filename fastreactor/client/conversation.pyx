@@ -110,6 +110,7 @@ cdef class Conversation:
         error = ConnectionClosed(f"the client of {self.server} is closed")
         self.refuse_writes(error)
         self.inbox.end(error)
+        self.inbox.cutter.retire()
 
     def named(self, error, action):
         """The same kind of error, with the server's address in its text."""

@@ -9,6 +9,7 @@ cdef class Cutter:
     cdef Buffer* held
     cdef Buffer loan  # what `held` points to while frames are cut straight out of `lender`
     cdef bytes lender
+    cdef bint shares_spare
 
     cdef int feed(self, bytes data) except -1
 
@@ -20,5 +21,8 @@ cdef class Cutter:
     cdef Message take(self)
     # Raises FramingError if any bytes have not been taken.
     cdef int check_empty(self) except -1
+
+    # Any thread. Its client has closed, so the spare buffer need not be kept for it.
+    cdef void retire(self) noexcept
 
     cdef void let_go_if_empty(self) noexcept

@@ -16,13 +16,30 @@ cdef enum:
 
 @cython.final
 cdef class Spare:
-    """One empty buffer, which all clients share so that an idle one holds none.
+    """One empty buffer, which all open clients share so that an idle one holds none.
 
     Freed after each large message, its pages would go back to the system. Faulting them in again
     takes longer than the transfer does.
     """
 
     cdef Buffer* buffer
+    cdef Py_ssize_t users
+
+    @staticmethod
+    def size():
+        with cython.critical_section(spare):
+            return buffer_footprint(spare.buffer)
+
+    cdef void join(self) noexcept:
+        with cython.critical_section(self):
+            self.users += 1
+
+    cdef void leave(self, bint* is_user) noexcept:
+        with cython.critical_section(self):
+            self.users -= is_user[0]
+            is_user[0] = False
+            if not self.users:
+                buffer_free(&self.buffer)
 
     cdef Buffer* take(self) noexcept:
         cdef Buffer* taken
@@ -35,7 +52,7 @@ cdef class Spare:
             buffer.start = buffer.end = <char*>(buffer + 1)
             buffer.progress = 0
             with cython.critical_section(self):
-                if buffer_footprint(buffer) > buffer_footprint(self.buffer):
+                if self.users and buffer_footprint(buffer) > buffer_footprint(self.buffer):
                     buffer, self.buffer = self.buffer, buffer
         buffer_free(&buffer)
 
@@ -47,8 +64,11 @@ cdef Spare spare = Spare()
 cdef class Cutter:
     def __cinit__(self, Framing framing not None):
         self.framing = framing
+        self.shares_spare = True
+        spare.join()
 
     def __dealloc__(self):
+        spare.leave(&self.shares_spare)
         buffer_free(&self.held)
 
     cdef int feed(self, bytes data) except -1:
@@ -94,6 +114,9 @@ cdef class Cutter:
         if size:
             raise faults.unfinished(first_bytes(self.held.start, size), size)
         return 0
+
+    cdef void retire(self) noexcept:
+        spare.leave(&self.shares_spare)
 
     cdef void let_go_if_empty(self) noexcept:
         if not buffer_size(self.held):

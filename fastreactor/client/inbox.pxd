@@ -18,6 +18,7 @@ cdef class Inbox:
     cdef Cutter cutter
     cdef object outgoing  # the framing of requests
     cdef bint has_id
+    cdef object possible_id  # the last `expect` that was found to fit the framing
     cdef tuple echo_fields
     cdef Guard lock
     cdef dict lines  # a deque of requests for each key
@@ -28,6 +29,7 @@ cdef class Inbox:
     cpdef object key(self, bytes frame, id, expect, dict fields)
     cpdef Request enrol(self, key, waiter)
     cpdef abandon(self, Request request)
+    cdef bint give_up(self, Request request) except -1
     cpdef end(self, error)
     cpdef bint ended(self) noexcept
     cpdef object failure(self)
@@ -38,6 +40,7 @@ cdef class Inbox:
     cpdef feed_eof(self)
     cpdef bint backed_up(self) except -1
 
+    cdef object checked_expect(self, expect)
     cdef list read_back(self, bytes frame, expect)
     cdef object key_of_answer(self, Message message)
     cdef int sort(self) except -1

@@ -1,10 +1,13 @@
 """Sorts what a server sends into answers to requests, and messages kept for `receive`. Does no I/O."""
 
 cimport cython
+from cpython.buffer cimport PyObject_CheckBuffer
+from cpython.number cimport PyIndex_Check
 
 from collections import deque
 from copy import copy
 
+from fastreactor._dispatch.impossible_ids import why_impossible
 from fastreactor.errors import FramingError
 from fastreactor.framing import Duplex
 
@@ -20,6 +23,11 @@ class ConnectionClosed(ConnectionError, EOFError):
 cpdef settle(waiter):
     if waiter is not None and not waiter.done():
         waiter.set_result(None)
+
+
+cdef inline object as_received(id):
+    # An opaque id may be given as any buffer. NumPy's integers are buffers too.
+    return bytes(id) if type(id) is not int and PyObject_CheckBuffer(id) and not PyIndex_Check(id) else id
 
 
 @cython.final
@@ -47,10 +55,10 @@ cdef class Inbox:
 
     cpdef object key(self, bytes frame, id, expect, dict fields):
         """What identifies the answer to `frame`, which was encoded from `id` and `fields`."""
-        if expect is not None and not self.has_id:
-            raise FramingError(f"expect={expect!r} needs a framing whose incoming frames have an id")
+        if expect is not None:
+            expect = self.checked_expect(expect)
         if not self.echo_fields and expect is None and id is not None:
-            return id if self.has_id else None
+            return as_received(id) if self.has_id else None
         cdef list values = [fields.get(name) for name in self.echo_fields]
         if self.has_id:
             values.append(id if expect is None else expect)
@@ -59,6 +67,19 @@ cdef class Inbox:
                 values = self.read_back(frame, expect)
                 break
         return tuple(values) if self.echo_fields else values[0] if values else None
+
+    cdef object checked_expect(self, expect):
+        with cython.critical_section(self):
+            if expect is self.possible_id:
+                return expect
+        if not self.has_id:
+            raise FramingError(f"expect={expect!r} needs a framing whose incoming frames have an id")
+        if reason := why_impossible(expect, self.cutter.framing):
+            raise FramingError(f"no answer can match expect={expect!r}: {reason}")
+        expect = as_received(expect)
+        with cython.critical_section(self):
+            self.possible_id = expect
+        return expect
 
     cdef list read_back(self, bytes frame, expect):
         # Defaults, and the exact bytes of an opaque field, are known only to the framing.
@@ -98,6 +119,12 @@ cdef class Inbox:
             request.abandoned = True
             if request._answer is not None:
                 self.kept.append(request._answer)
+
+    cdef bint give_up(self, Request request) except -1:
+        """`abandon`, unless the answer has come: then False."""
+        with self.lock:
+            request.abandoned = request._answer is None
+            return request.abandoned
 
     cpdef feed(self, bytes data):
         if not self.ended():

@@ -15,6 +15,7 @@ from fastreactor.client.inbox cimport Inbox, Request
 
 import os
 import socket
+import struct
 import sys
 from collections import deque
 from contextlib import suppress
@@ -36,6 +37,9 @@ cdef enum:
 
 # How soon a thread that waits to write notices that another has stopped reading, or has written for it.
 cdef double HAND_OVER_TIME = 0.05
+# No read waits longer, in seconds, since nothing wakes it when a call that gives up leaves
+# output unsent, or an answer for `receive`.
+cdef double LONGEST_READ = 0.25
 # Only Linux lets each send opt out of blocking. The socket can then stay blocking, and a read
 # without a time-out takes one system call rather than two.
 cdef int DONT_WAIT = socket.MSG_DONTWAIT if sys.platform == "linux" else 0
@@ -57,6 +61,12 @@ cdef inline int raise_unless_transient(int error) except -1:
     return 0 if fr_would_block(error) or error == FR_INTERRUPTED else fr_raise(error)
 
 
+cdef limit_blocking_reads(sock):
+    size = len(sock.getsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, 16))  # of a timeval
+    limit = struct.pack("qq" if size == 16 else "ii", 0, round(LONGEST_READ * 1e6))
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, limit)
+
+
 @cython.final
 cdef class Stream:
     """Takes over a connected socket. `timeout` is the caller's own argument, and is checked first."""
@@ -68,6 +78,7 @@ cdef class Stream:
     cdef bint blocks  # a read without DONT_WAIT waits
     cdef object unsent  # a deque of memoryviews
     cdef bint eof_wanted
+    cdef bint unsorted  # input may hold whole messages, as a signal handler raised while it was being cut
     cdef readonly bint eof_received
     cdef Guard writing  # held only for calls that do not wait
     cdef Guard reading  # held by the one thread that reads on behalf of all
@@ -85,6 +96,8 @@ cdef class Stream:
         self.read_done = Condition()
         sock.setblocking(DONT_WAIT != 0)
         self.blocks = DONT_WAIT != 0 and os.get_blocking(self.fd)  # A gevent socket only pretends to.
+        if self.blocks:
+            limit_blocking_reads(sock)
 
     def write(self, bytes data not None, timeout, /):
         cdef double patience = self.conversation.patience(timeout)
@@ -105,7 +118,8 @@ cdef class Stream:
                     return kept.popleft()
                 except IndexError:  # Another thread took it.
                     pass
-            self.read_until(self.has_messages, "a message from", patience)
+            if not self.read_until(self.has_messages, patience):
+                raise self.conversation.timed_out("a message from", patience)
 
     def request(self, body, id, expect, dict fields not None, timeout, /):
         cdef double patience = self.conversation.patience(timeout)
@@ -120,7 +134,8 @@ cdef class Stream:
             finally:
                 self.writing.release()
             frame = None  # A large answer can then reuse its memory, and need no fresh pages.
-            self.read_until((<object>request).answer, "an answer from", patience)
+            if not self.read_until((<object>request).answer, patience) and self.inbox.give_up(request):
+                raise self.conversation.timed_out("an answer from", patience)
         except BaseException:
             if request is not None:
                 self.inbox.abandon(request)
@@ -231,17 +246,18 @@ cdef class Stream:
 
     # Waiting. `done` is a function that says whether the caller has what it came for.
 
-    cdef int read_until(self, done, str waiting_for, double patience) except -1:
+    cdef bint read_until(self, done, double patience) except -1:
+        # False if the time ran out.
         cdef double deadline = deadline_after(patience)
         while not self.inbox.ended():
             self.pump(deadline, done)
             if done():
-                return 0
+                return True
             if fr_now() >= deadline and not self.inbox.ended():
-                raise self.conversation.timed_out(waiting_for, patience)
+                return False
         if not done():
             raise self.inbox.failure()
-        return 0
+        return True
 
     cdef int pump(self, double deadline, done) except -1:
         # Waits once for the socket and moves what bytes can be moved, unless another thread got `done`.
@@ -261,11 +277,15 @@ cdef class Stream:
 
     cdef int read(self, double deadline) except -1:
         cdef int flags = DONT_WAIT
+        if self.unsorted:
+            self.conversation.feed(b"")
+            self.unsorted = False
+            return 0
         if self.unsent:
-            self.wait_and_flush(True, deadline)
+            self.wait_and_flush(True, min(deadline, fr_now() + LONGEST_READ))
         elif deadline == INFINITY and self.blocks:
             flags = 0
-        elif not self.wait_readable(milliseconds_until(deadline)):
+        elif not self.wait_readable(min(milliseconds_until(deadline), fr_milliseconds(LONGEST_READ))):
             return 0
         return self.receive_some(flags)
 
@@ -276,7 +296,9 @@ cdef class Stream:
         with nogil:
             size = recv(fd, room, READ_SIZE, flags)
             error = fr_last_error()
+        self.unsorted = True
         self.conversation.filled(room, max(size, 0))
+        self.unsorted = False
         if size > 0:
             return 0
         if size < 0:

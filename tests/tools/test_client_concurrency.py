@@ -4,13 +4,14 @@ import _thread
 import asyncio
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from scripted_server import PATIENCE, echo, read_exactly, read_to_end, scripted_server
 
 from fastreactor.client import ConnectionClosed, connect, connect_async
-from fastreactor.framing import LENGTH_U32, MODBUS, TLV
+from fastreactor.framing import LENGTH_U32, MODBUS, TLV, Framer, Message
 
 
 @pytest.mark.parametrize("timeout", [None, PATIENCE])
@@ -112,6 +113,86 @@ def test_signal_handler_can_send_while_a_request_waits(timeout):
             assert client.request(b"", id=1).body == b"hand"
     finally:
         signal.signal(signal.SIGUSR1, previous)
+
+
+def start_receiving(pool, client, timeout):
+    """A `receive` that waits in the kernel, and that no time-out of its own ends before the test's."""
+    waiting = pool.submit(client.receive, timeout and 2 * timeout)
+    time.sleep(0.02)  # Nothing shows that it has got there.
+    return waiting
+
+
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="signals do not interrupt a wait here")
+@pytest.mark.parametrize("timeout", [None, PATIENCE])
+def test_waiting_receive_gets_an_answer_that_came_as_its_request_was_interrupted(timeout):
+    answered = threading.Event()
+
+    def handler(*_):
+        answered.wait(PATIENCE)
+        time.sleep(0.02)  # The other thread files the answer, and waits again.
+        raise TimeoutError("from the handler")
+
+    def script(sock):
+        request = read_exactly(sock, 8)
+        time.sleep(0.02)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+        sock.sendall(request)
+        answered.set()
+        sock.settimeout(None)
+        read_to_end(sock)
+
+    previous = signal.signal(signal.SIGUSR1, handler)
+    try:
+        with (
+            ThreadPoolExecutor(1) as pool,
+            scripted_server(script) as (address, _),
+            connect(*address) as client,
+        ):
+            waiting = start_receiving(pool, client, timeout)
+            with pytest.raises(TimeoutError, match="from the handler"):
+                client.request(b"late", id=1)
+            assert waiting.result(PATIENCE).body == b"late"
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+
+
+@pytest.mark.parametrize("timeout", [None, PATIENCE])
+def test_waiting_receive_sends_what_a_timed_out_send_left(timeout):
+    go, body = threading.Event(), bytes(15_000_000)
+
+    def script(sock):
+        go.wait(PATIENCE)
+        sock.sendall(LENGTH_U32.encode(b"%d" % len(read_exactly(sock, 4 + len(body)))))
+
+    with (
+        ThreadPoolExecutor(1) as pool,
+        scripted_server(script) as (address, _),
+        connect(*address, framing=LENGTH_U32) as client,
+    ):
+        waiting = start_receiving(pool, client, timeout)
+        with pytest.raises(TimeoutError):
+            client.send(body, timeout=0)
+        go.set()
+        assert waiting.result(PATIENCE).body == b"15000004"
+
+
+def test_ctrl_c_inside_a_python_framer_strands_no_message():
+    interruptions = [KeyboardInterrupt]
+
+    def unpack(frame):
+        if frame == b"b" and interruptions:
+            raise interruptions.pop()
+        return Message(frame)
+
+    framing = Framer(measure=lambda *_: 1, unpack=unpack, pack=bytes, has_id=False)
+    with (
+        scripted_server(echo) as (address, _),
+        connect(*address, framing=framing, timeout=PATIENCE) as client,
+    ):
+        client.write(b"abc")
+        with pytest.raises(KeyboardInterrupt):
+            client.receive()
+        assert [client.receive().body for _ in range(3)] == [b"a", b"b", b"c"]
 
 
 def test_concurrent_requests_get_their_own_answers_in_any_order():

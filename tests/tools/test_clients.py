@@ -1,12 +1,15 @@
 """What `connect` and `connect_async` both promise."""
 
 import asyncio
+import enum
 import inspect
 import math
+import os
 import signal
 import socket
 import ssl
 import struct
+import subprocess
 import sys
 import tempfile
 import time
@@ -358,6 +361,36 @@ def test_request_works_without_ids_and_with_a_framing_for_each_direction(dial):
             client.request(b"", id=1, expect=2)
 
 
+@pytest.mark.parametrize("kind", [bytes, bytearray, memoryview])
+def test_opaque_id_may_be_any_kind_of_bytes(dial, kind):
+    framing = Header(Bytes("id", 3), Length(2))
+    with scripted_server(echo) as (address, _), dial(*address, framing=framing) as client:
+        assert client.request(b"1", id=kind(b"abc")).body == b"1"
+        assert client.request(b"2", id=b"abc", expect=kind(b"abc")).body == b"2"
+
+
+def test_request_for_an_answer_that_cannot_exist_sends_nothing(dial):
+    with scripted_server(read_to_end) as (address, outcome), dial(*address) as client:
+        for expect in 70_000, 70_000, -1, "1":
+            with pytest.raises(FramingError, match=f"no answer can match expect={expect!r}"):
+                client.request(b"", id=1, expect=expect)
+    assert outcome.result() == b""
+
+
+def test_spare_read_buffer_goes_with_the_last_client():
+    program = """if True:
+        import sys
+        from fastreactor.client import connect
+        from fastreactor.client.cutter import Spare
+        with connect(port=int(sys.argv[1])) as client:
+            client.request(b"", id=1)
+            assert Spare.size() > 0
+        assert Spare.size() == 0
+    """
+    with scripted_server(echo) as (address, _):  # In a process of its own, which has no other client.
+        subprocess.run([sys.executable, "-c", program, str(address[1])], check=True, timeout=PATIENCE)
+
+
 def test_request_fails_at_once_when_the_server_hangs_up(talk):
     with talk(lambda sock: read_exactly(sock, 4)) as (client, _), pytest.raises(ConnectionClosed):
         client.request(b"", id=1)
@@ -400,6 +433,15 @@ def test_unix_socket_with_tls_checks_the_name_given(dial, contexts):
         ):
             assert client.request(b"hi", id=1).body == b"hi"
             assert client.ssl_object.getpeercert()["subjectAltName"]
+
+
+@pytest.mark.skipif(not hasattr(socket, "AF_UNIX"), reason="no Unix sockets")
+@pytest.mark.parametrize("kind", [os.fsencode, lambda path: enum.StrEnum("Paths", {"ONE": path}).ONE])
+def test_path_may_be_bytes_or_a_kind_of_str(dial, kind):
+    with tempfile.TemporaryDirectory() as folder:
+        path = str(Path(folder, "socket"))
+        with scripted_server(echo, path=path), dial(path=kind(path)) as client:
+            assert client.request(b"hi", id=1).body == b"hi"
 
 
 def test_tls_refuses_an_unknown_authority_and_a_wrong_name(dial, contexts):

@@ -1,0 +1,9 @@
+from typing import final
+
+@final
+class Spare:
+    @staticmethod
+    def size() -> int: ...
+
+@final
+class Cutter: ...
