@@ -4,10 +4,11 @@ import asyncio
 import importlib
 import queue
 import socket
+import struct
 from typing import Any
 
 import fastreactor
-from bench.formats import bodies, frames
+from bench.formats import bodies, declared, frames
 from bench.jobs import Step, expect, kept_open
 from bench.servers import ECHO, protocols
 from bench.servers.protocols import HEADER, pack
@@ -15,6 +16,12 @@ from bench.servers.protocols import HEADER, pack
 HOST = "127.0.0.1"
 REPEATS = 200
 """Exchanges in a step, so that entering a loop costs next to nothing."""
+
+
+def _plain_socket(port: int) -> socket.socket:
+    sock = socket.create_connection((HOST, port))
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return sock
 
 
 def blocking(who: str, depth: int, port: int) -> Step:
@@ -35,8 +42,7 @@ def blocking(who: str, depth: int, port: int) -> Step:
             client.send_many(batch, id=ECHO)
             return [client.receive().body for _ in batch]
     else:
-        sock = socket.create_connection((HOST, port))
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        sock = _plain_socket(port)
         read = sock.makefile("rb").read
 
         def exchange() -> list[bytes]:
@@ -50,6 +56,29 @@ def blocking(who: str, depth: int, port: int) -> Step:
     def step() -> int:
         expect(exchange(), batch)
         return depth
+
+    return step
+
+
+def blocking_large(who: str, size: int, port: int) -> Step:
+    """One request at a time, with a body of `size` bytes."""
+    (body,) = bodies(1, size)
+    if who == "fastreactor":
+        client = fastreactor.connect(HOST, port, framing=declared("tlv32"))
+
+        def exchange() -> bytes:
+            return client.request(body, id=ECHO).body
+    else:
+        sock, header = _plain_socket(port), struct.Struct("!HI")
+        read = sock.makefile("rb").read
+
+        def exchange() -> bytes:
+            sock.sendall(header.pack(ECHO, len(body)) + body)
+            return read(header.unpack(read(header.size))[1])
+
+    def step() -> int:
+        expect(exchange(), body)
+        return 1
 
     return step
 

@@ -61,9 +61,10 @@ PROTOCOLS = [f"{loop}+batched" for loop in LOOPS]
 CLIENTS = Suite(
     "clients",
     "One connection to the C floor, with 1 or 32 messages in flight: the blocking client, the asyncio "
-    "client (on uvloop) and `server.connect`.",
+    "client (on uvloop) and `server.connect`. Bodies have 64 bytes, or 1 MB where the name says so.",
     [
         client("client-request", "blocking", 1, ["socket"]),
+        client("client-request-1mb", "blocking_large", MILLION, ["socket"]),
         client("client-pipelined", "blocking", 32, ["socket", "socket+batched"]),
         client("client-send-many", "blocking", 32, ["socket+batched"], "fastreactor+send_many"),
         client("async-client-request", "asynchronous", 1, STREAMS, "fastreactor+uvloop"),

@@ -19,7 +19,7 @@ pytestmark = [
 
 
 @pytest.fixture(scope="module")
-def survives(tmp_path_factory):
+def run_preloaded(tmp_path_factory):
     library = tmp_path_factory.mktemp("faults") / "faults.so"
     subprocess.run(["cc", "-shared", "-fPIC", "-o", library, HERE / "faults.c", "-ldl"], check=True)
     # Ahead of a sanitizer, which would otherwise keep malloc to itself.
@@ -29,12 +29,17 @@ def survives(tmp_path_factory):
         "PYTHONPATH": os.pathsep.join(filter(None, [str(HERE.parent), os.environ.get("PYTHONPATH")])),
     }
 
-    def run(scenario, fault):
-        command = [sys.executable, "-X", "faulthandler", HERE / "faulty_server.py", scenario, fault]
+    def run(*arguments):
+        command = [sys.executable, "-X", "faulthandler", *arguments]
         done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=50 * EFFORT)
         assert (done.returncode, done.stderr) == (0, ""), done.stderr
 
     return run
+
+
+@pytest.fixture
+def survives(run_preloaded):
+    return lambda scenario, fault: run_preloaded(HERE / "faulty_server.py", scenario, fault)
 
 
 @pytest.mark.parametrize("fault", ["SHORT", "INTERRUPTED+WOULD_BLOCK+NO_BUFFERS", "ACCEPT"])
@@ -62,3 +67,26 @@ def test_listener_that_cannot_be_watched_is_tried_again(survives):
 
 def test_connection_that_there_is_no_memory_for_is_refused(survives):
     survives("at_the_first_connection", "MEMORY")
+
+
+def test_blocking_client_loses_nothing_to_short_or_interrupted_calls(run_preloaded):
+    program = f"""if True:
+        import os, sys
+        sys.path.append({str(HERE)!r})
+        import fastreactor.client
+        from faulty_server import ECHO, Fault, body_of, failing, serving, shim
+        from support import MODES
+
+        shim.faults_aim(os.fsencode(os.path.dirname(fastreactor.client.__file__)))
+        bodies = [body_of(number) for number in range(60)]
+        fault = Fault.SHORT | Fault.INTERRUPTED
+        with serving(next(iter(MODES)), None) as server, failing(fault, 2) as injected:
+            for timeout in None, 10:
+                with fastreactor.connect(*server.addresses[0], timeout=timeout) as client:
+                    assert [client.request(body, ECHO).body for body in bodies] == bodies
+                    client.send_many(bodies, ECHO)
+                    client.write_eof()
+                    assert [message.body for message in client] == bodies
+        assert injected[0] > 100
+    """
+    run_preloaded("-c", program)
