@@ -6,6 +6,7 @@ from cpython.object cimport PyObject
 
 from fastreactor._core.channel cimport LOCAL, RETIRED, REVIEW, channel_address, stamp_of
 from fastreactor._core.hub cimport Endpoint, idle_milliseconds
+from fastreactor._core.jobs cimport post_job
 from fastreactor._core.output cimport flush_early
 from fastreactor._core.sending cimport add_to_burst, draft_raw, owns, send_frame
 from fastreactor._core.session cimport Session
@@ -165,7 +166,7 @@ cdef class Spawned(Attachment):
         if fr_load8(&self.conn.channel.reason):
             self.conn.wire.hub.reporter.handler_failed(self.conn, task.get_coro(), task.exception())
         else:
-            self.conn.post(new_timer(self.conn, task.result, ()), True)  # raises like any handler
+            post_job(self.conn, new_timer(self.conn, task.result, ()), True)  # raises like any handler
 
     cdef int drop(self, Strand strand) except -1:
         strand.detach(self)

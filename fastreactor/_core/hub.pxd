@@ -28,6 +28,7 @@ cdef class Hub:
     cdef readonly object reporter  # see reporting.py
     cdef public object tasks  # starts coroutines; None unless the server runs on asyncio
     cdef public uint32_t slow_handler_ms  # 0 where handlers cannot block a loop
+    cdef public bint is_pausing  # a Reactor was told to stop, so what is scheduled now awaits its next run
     cdef uint32_t pulse  # on asyncio: the coarse time when its loop was last seen turning
     cdef int64_t ids_used_before  # by earlier runs of the same server
     cdef readonly list wires

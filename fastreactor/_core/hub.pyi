@@ -14,6 +14,7 @@ class Hub:
     reporter: Reporter
     tasks: object
     slow_handler_ms: int
+    is_pausing: bool
     wires: list[Wire]
     endpoints: list[Endpoint]
     loop_threads: set[int]

@@ -11,6 +11,7 @@ from libc.stdint cimport int64_t, uint32_t
 from fastreactor._core.acceptor cimport Acceptor
 from fastreactor._core.buffer cimport Buffer
 from fastreactor._core.intake cimport Arena
+from fastreactor._core.lull cimport Lull
 from fastreactor._core.runner cimport Runner
 from fastreactor._core.watches cimport Watches
 from fastreactor._core.wire cimport Wire
@@ -37,9 +38,7 @@ cdef class Loop:
     cdef double spin_until
     cdef double flush_by
     cdef double report_at
-    cdef double tidy_at
-    cdef int64_t bytes_when_tidied
-    cdef int64_t bytes_when_checked
+    cdef Lull lull
     cdef double woke_at
     cdef int64_t lag_us
     cdef int64_t lag_at_ms

@@ -6,12 +6,13 @@ from libc.math cimport INFINITY
 
 from fastreactor._core.acceptor cimport adopt_link
 from fastreactor._core.bell cimport Bell
-from fastreactor._core.buffer cimport buffer_footprint, buffer_free
+from fastreactor._core.buffer cimport buffer_free
 from fastreactor._core.channel cimport BLOCKED, SHUTDOWN, Channel
 from fastreactor._core.deadlines cimport review_due
 from fastreactor._core.heap cimport heap_earliest
 from fastreactor._core.hub cimport Endpoint
 from fastreactor._core.intake cimport arena_free, arena_is_full, arena_reset, cut_off, read_channel
+from fastreactor._core.lull cimport BURST_BYTES, end_lull, is_lull
 from fastreactor._core.mailbox cimport mailbox_free_if_empty
 from fastreactor._core.outbox cimport pool_free_spares, pool_release_spent
 from fastreactor._core.output cimport flush_dirty, give_up
@@ -26,13 +27,10 @@ from fastreactor._poll.system cimport (
 
 cdef enum:
     WIDE_FLUSH = 64
-    TIDY_AFTER_BYTES = 1 << 20
-    BURST_MEMORY = 128 << 10
 
 cdef double NAP = 0.001
 cdef double HOLD_PER_WRITE = 1e-6
 cdef double LONGEST_HOLD = 0.002
-cdef double TIDY_PERIOD = 0.3
 cdef double REPORT_PERIOD = 1.0
 cdef double LAG_WINDOW = 5.0
 
@@ -45,7 +43,7 @@ cdef class Loop:
         self.wire = wire
         self.runner = runner
         self.busy_poll = busy_poll
-        self.tidy_at = self.flush_by = INFINITY
+        self.flush_by = INFINITY
         self.errands = deque()
         self.acceptor = Acceptor(wire)
         self.watches = Watches(wire)
@@ -213,11 +211,13 @@ cdef double settle(Loop loop, Wire wire) noexcept nogil:
     wire.hand_over()
     if loop.acceptor.resume_at <= wire.now:
         loop.acceptor.resume()
-    tidy_when_quiet(loop, wire)
+    tidy_in_a_lull(loop, wire)
 
     if loop.next_event < loop.event_count or fr_load32(&loop.has_errands) or fr_load32(&loop.interrupted):
         return -INFINITY
-    cdef double due = min(heap_earliest(&wire.reviews), loop.acceptor.resume_at, loop.tidy_at)
+    cdef double due = min(heap_earliest(&wire.reviews), loop.acceptor.resume_at)
+    if loop.lull.check_at:
+        due = min(due, loop.lull.check_at)
     if wire.has_mishaps:
         due = min(due, loop.report_at)
     return min(due, wire.queue.next_due()) if wire.runs_strands else due
@@ -349,26 +349,13 @@ cdef inline void measure_lag(Loop loop, double now) noexcept nogil:
         fr_store64(&loop.lag_at_ms, <int64_t>(now * 1e3))
 
 
-cdef inline void tidy_when_quiet(Loop loop, Wire wire) noexcept nogil:
-    cdef int64_t moved = wire.bytes_in + wire.bytes_out + wire.pool.spare_bytes
-    cdef bint is_planned = loop.tidy_at < INFINITY
-    if loop.tidy_at > wire.now and (is_planned or moved - loop.bytes_when_tidied < TIDY_AFTER_BYTES):
-        return
-    if not is_planned and buffer_memory(loop, wire) < BURST_MEMORY:
-        return  # light traffic leaves nothing behind, and trimming a large heap is a stall
-    if is_planned and moved - loop.bytes_when_checked < TIDY_AFTER_BYTES:
+cdef inline void tidy_in_a_lull(Loop loop, Wire wire) noexcept nogil:
+    cdef int64_t moved = wire.bytes_in + wire.bytes_out
+    cdef int64_t spare = BURST_BYTES if wire.pool.spent != NULL else wire.pool.spare_bytes
+    if is_lull(&loop.lull, wire.now, moved, spare):
         tidy(loop, wire)
         fr_trim_heap()
-    else:
-        loop.bytes_when_checked = moved
-        loop.tidy_at = wire.now + TIDY_PERIOD
-
-
-cdef inline int64_t buffer_memory(Loop loop, Wire wire) noexcept nogil:
-    return (
-        wire.pool.held + wire.pool.spare_bytes + buffer_footprint(loop.spare_letters)
-        + fr_load64(&wire.queue.input_bytes) + fr_load64(&wire.hub.partial_bytes)
-    )
+        end_lull(&loop.lull, wire.now, fr_now(), moved)
 
 
 cdef void tidy(Loop loop, Wire wire) noexcept nogil:
@@ -380,5 +367,3 @@ cdef void tidy(Loop loop, Wire wire) noexcept nogil:
             pool_release_spent(&wire.pool)
     buffer_free(&loop.spare_letters)
     mailbox_free_if_empty(&wire.mailbox)
-    loop.bytes_when_tidied = wire.bytes_in + wire.bytes_out
-    loop.tidy_at = INFINITY

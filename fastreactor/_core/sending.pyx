@@ -208,7 +208,8 @@ cdef Py_ssize_t post_fan_out(Wire wire, list strands, Draft* draft, PyObject* ex
     wire.mailbox.letters.end = <char*>(letter + 1) + letter.size  # room left over would be read as a letter
     if not finish_posting(wire, queued, letter.size):
         for index in range(len(strands)):
-            drop_if_holding_mail(wire, channel_at(strands, index))
+            if PyList_GET_ITEM(strands, index) != exclude:
+                drop_if_holding_mail(wire, channel_at(strands, index))
     return queued
 
 

@@ -5,6 +5,7 @@ from libc.stdint cimport int64_t, uint32_t
 
 from fastreactor._core.channel cimport Channel
 from fastreactor._core.hub cimport Hub
+from fastreactor._core.jobs cimport Job
 from fastreactor._core.runqueue cimport RunQueue
 from fastreactor._core.strand cimport Strand
 from fastreactor.framing.codec cimport Message
@@ -23,7 +24,7 @@ cdef class Slice:
     cdef Py_ssize_t jobs_left
     cdef int64_t messages, jobs  # not yet added to the hub's counts
     cdef object callback  # the one last called
-    cdef object timer  # the one being run
+    cdef Job job  # the one being run
     cdef Message message  # used again whenever no handler has kept it
 
     # For a channel just taken from the queue. If False, it has no strand and has been given back.

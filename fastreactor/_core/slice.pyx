@@ -13,12 +13,13 @@ from fastreactor._core.channel cimport (
 )
 from fastreactor._core.connection cimport Connection, close_connection
 from fastreactor._core.hub cimport Endpoint
+from fastreactor._core.jobs cimport count_jobs, take_job
 from fastreactor._core.roster cimport (
     CONNECTED, CONNECTING, GONE, LEAVING, UNMET, enter, hold_partial, leave, wind_down,
 )
 from fastreactor._core.runqueue cimport Intake
 from fastreactor._core.strand cimport Extras, extras_of
-from fastreactor._core.timers cimport Timer, is_reclaimable
+from fastreactor._core.timers cimport Timer
 from fastreactor._core.wire cimport Wire, buffered_of
 from fastreactor._cpython cimport has_one_owner
 from fastreactor._poll.system cimport fr_add64, fr_coarse_ms, fr_load8, fr_store8
@@ -33,7 +34,6 @@ cdef extern from "Python.h":
     bint PyFunction_Check(object)
 
 cdef enum:
-    SPENT_SLOTS = 128  # at the front of a list of jobs, before they are worth cutting off
     FOLLOW_UP_JOBS = 256  # that jobs may schedule and have run in the same slice, sparing a turn each
 
 cdef object NOTHING_TO_DO = object()
@@ -72,19 +72,15 @@ cdef class Slice:
             self.end()
             return False
         self.strand = <Strand>channel.strand
-        cdef Extras extras = extras_of(self.strand, False)
-        self.jobs_left = 0
-        if extras is not None:
-            with cython.critical_section(extras):
-                self.jobs_left = (len(extras.jobs) - extras.next_job) // 2
+        self.jobs_left = count_jobs(self.strand)
         if self.jobs_left:
             self.jobs_left += FOLLOW_UP_JOBS
         return True
 
     cpdef object advance(self):
         while True:
-            if self.timer is not None:
-                finish_timer(self)
+            if self.job is not None:
+                finish_job(self)
             if self.has_worked and fr_coarse_ms() != self.tick:
                 self.warn_if_slow()
                 self.queue.schedule(self.channel)
@@ -206,53 +202,32 @@ cdef object call_hook(Slice self, str name, tuple args):
     return hook(*args)
 
 
-cdef inline bint has_job(Slice self) except -1:
-    if self.jobs_left == 0:
+cdef inline bint takes_job(Slice self) except -1:
+    if self.jobs_left == 0 or (self.jobs_left <= FOLLOW_UP_JOBS and self.hub.is_pausing):
         return False
-    cdef Extras extras = self.strand.extras
-    with cython.critical_section(extras):
-        return extras.next_job < len(extras.jobs)
+    self.job = take_job(self.strand)
+    return self.job is not None
 
 
-cdef object run_job(Slice self):
-    cdef Extras extras = self.strand.extras
-    cdef list jobs = extras.jobs
-    cdef Py_ssize_t at
-    cdef Timer timer
-    with cython.critical_section(extras):
-        if extras.next_job >= SPENT_SLOTS and 2 * extras.next_job >= len(jobs):
-            del jobs[:extras.next_job]
-            extras.next_job = 0
-        at = extras.next_job
-        extras.next_job += 2
-        if extras.next_job == len(jobs) and is_reclaimable(jobs, at):
-            timer = <Timer>jobs[at]  # it stays behind, for a call that this one may schedule
-            job, args, timer.function, timer.args = timer.function, timer.args, None, None
-            timer = None
-        else:
-            job, args, jobs[at], jobs[at + 1] = jobs[at], jobs[at + 1], None, None
+cdef inline object run_job(Slice self):
+    cdef Job job = self.job
     self.jobs_left -= 1
-    if args is not None:
-        self.jobs += 1
-        self.callback = job
-        return job(*<tuple>args)
-    timer = self.timer = <Timer>job
-    self.jobs += timer.when == 0
-    with cython.critical_section(timer):
-        self.callback = timer.function
-    return timer.run()
+    self.jobs += type(job) is not Timer or (<Timer>job).when == 0  # ticks are no sign of progress
+    with cython.critical_section(job):
+        self.callback = job.function
+    return job.run()
 
 
-cdef int finish_timer(Slice self) except -1:
-    timer, self.timer = self.timer, None
-    return (<Timer>timer).end()
+cdef inline int finish_job(Slice self) except -1:
+    job, self.job = self.job, None
+    return job.end()
 
 
 cdef object step(Slice self):
     """Do the strand's next thing, and return what its callback did."""
     cdef Channel* channel = self.channel
     if type(self.strand) is not Connection:
-        return run_job(self) if has_job(self) else NOTHING_TO_DO
+        return run_job(self) if takes_job(self) else NOTHING_TO_DO
     cdef Connection conn = <Connection>self.strand
     if channel.stage == CONNECTING:
         channel.stage = CONNECTED
@@ -264,7 +239,7 @@ cdef object step(Slice self):
         if channel.stage == LEAVING:
             leave(conn)
         return NOTHING_TO_DO
-    if has_job(self):
+    if takes_job(self):
         return run_job(self)
     if fr_load8(&channel.drained):
         fr_store8(&channel.drained, False)

@@ -18,10 +18,7 @@ cdef class Attachment:
 
 cdef class Extras:
     # What most connections never need, so that they do not pay for it.
-    # What is due, in pairs from `next_job` on: a Timer and None, or a function and its arguments.
-    # Both are under this object's critical section.
-    cdef list jobs
-    cdef Py_ssize_t next_job
+    cdef object jobs  # kept by jobs.pyx
     cdef dict attachments
     cdef object context
 
@@ -33,7 +30,6 @@ cdef class Strand:
     cdef Buffer* pending  # for the thread that runs it: input taken from the inbox and not yet handled
 
     # Any thread.
-    cdef int post(self, object timer, bint first) except -1
     # False, having dropped it, if the strand is closed.
     cdef bint attach(self, Attachment attachment) except -1
     cdef int detach(self, Attachment attachment) except -1

@@ -3,7 +3,6 @@ from cpython.object cimport PyObject
 
 from fastreactor._core.buffer cimport buffer_free
 from fastreactor._core.channel cimport RETIRED, channel_new, channel_release
-from fastreactor._core.runqueue cimport QUEUED, RUN_AGAIN
 from fastreactor._cpython cimport HAS_GIL
 from fastreactor._poll.system cimport fr_add32, fr_address, fr_load8
 
@@ -12,7 +11,6 @@ from fastreactor._poll.system cimport fr_add32, fr_address, fr_load8
 cdef class Extras:
     def __cinit__(self):
         self.attachments = {}
-        self.jobs = []
 
 
 cdef class Strand:
@@ -23,20 +21,6 @@ cdef class Strand:
         buffer_free(&self.pending)
         if self.channel != NULL:
             channel_release(self.channel)
-
-    cdef int post(self, object timer, bint first) except -1:
-        cdef Extras extras = extras_of(self, True)
-        with cython.critical_section(extras):
-            if first:
-                extras.jobs[extras.next_job:extras.next_job] = timer, None
-            else:
-                extras.jobs.append(timer)
-                extras.jobs.append(None)
-        # Whoever takes a waiting strand then needs the GIL to count its jobs, and so will see this one.
-        if not (HAS_GIL and fr_load8(&self.channel.run_state) in (QUEUED, RUN_AGAIN)):
-            self.wire.queue.schedule(self.channel)
-        self.wire.queue.bell.nudge()
-        return 0
 
     cdef bint attach(self, Attachment attachment) except -1:
         # A close marks the channel and then looks here; this does the reverse, so one sees the other.

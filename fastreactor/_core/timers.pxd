@@ -1,12 +1,11 @@
 # Users' timers. They wait in their run queue's heap, and when due become jobs of their strand.
 
-from cpython.list cimport PyList_GET_ITEM
 from cpython.object cimport PyObject
 from libc.stdint cimport uint32_t
 
+from fastreactor._core.jobs cimport Job
 from fastreactor._core.runqueue cimport RunQueue
-from fastreactor._core.strand cimport Attachment, Strand
-from fastreactor._cpython cimport has_one_owner
+from fastreactor._core.strand cimport Strand
 
 
 ctypedef struct Ticket:
@@ -14,29 +13,14 @@ ctypedef struct Ticket:
     PyObject* timer  # a reference, while in the heap
 
 
-cdef class Timer(Attachment):
+cdef class Timer(Job):
     cdef Ticket ticket
     cdef Strand strand
     cdef double when  # 0 for call_soon
     cdef double interval
     cdef bint is_attached
     cdef bint is_cancelled
-    cdef object function  # None once there is nothing left to do
-    cdef tuple args
     cdef Timer deputy  # if it repeats and was set between runs: the one that ticks for it in this run
-
-    # The strand only. Returns what the function does, if it has not been cancelled meanwhile.
-    cdef object run(self)
-    cdef int end(self) except -1
-
-
-cdef inline bint is_reclaimable(list jobs, Py_ssize_t at) noexcept:
-    # Whether that job is a Timer of call_soon that nobody can cancel any more.
-    cdef PyObject* job = PyList_GET_ITEM(jobs, at)
-    return (
-        has_one_owner(job) and type(<object>job) is Timer
-        and (<Timer>job).when == 0 and not (<Timer>job).is_cancelled
-    )
 
 
 cdef class Scheduler:

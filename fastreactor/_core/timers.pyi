@@ -3,11 +3,12 @@ from typing import Never, NoReturn, final
 
 from typing_extensions import disjoint_base
 
+from fastreactor._core.jobs import Job
 from fastreactor._core.runqueue import RunQueue
-from fastreactor._core.strand import Attachment, Strand
+from fastreactor._core.strand import Strand
 
 @final
-class Timer(Attachment):
+class Timer(Job):
     def __init__(self, *args: Never, **kwargs: Never) -> None: ...
     def cancel(self) -> None: ...
     @property

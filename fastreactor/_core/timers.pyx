@@ -4,7 +4,7 @@ from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.math cimport INFINITY, floor
 
 from fastreactor._core.heap cimport heap_earliest, heap_remove, heap_set
-from fastreactor._core.strand cimport Extras, extras_of
+from fastreactor._core.jobs cimport post_job, reclaim_job
 from fastreactor._cpython cimport PyMethodDef, install_method
 from fastreactor._poll.system cimport fr_lock, fr_now, fr_unlock
 
@@ -13,7 +13,7 @@ cdef enum:
 
 
 @cython.final
-cdef class Timer(Attachment):
+cdef class Timer(Job):
     """A call that is yet to be made."""
 
     def __init__(self):
@@ -58,7 +58,7 @@ cdef class Timer(Attachment):
         cdef RunQueue queue = self.strand.wire.queue
         fr_lock(&queue.lock)
         cdef bint was_waiting = self.ticket.place != 0
-        self.is_cancelled = True
+        self.is_cancelled, self.is_plain = True, False
         heap_remove(&queue.timers, &self.ticket.place)
         fr_unlock(&queue.lock)
         if was_waiting:
@@ -136,11 +136,21 @@ cdef inline Strand strand_of(Scheduler scheduler):
 cdef inline Timer arm_or_note(Scheduler scheduler, Timer timer):
     with cython.critical_section(scheduler):
         if scheduler.journal is not None:
-            scheduler.journal.append(timer)
+            note(scheduler.journal, timer)
             return timer
     if timer.when:
         arm(timer)
     return timer
+
+
+cdef int note(list journal, Timer timer) except -1:
+    cdef Timer other
+    journal.append(timer)
+    if len(journal) & (len(journal) - 1) == 0:  # each time it has doubled
+        wanted = [other for other in journal if not other.is_cancelled]
+        if 2 * len(wanted) <= len(journal):
+            journal[:] = wanted
+    return 0
 
 
 cdef Timer new_timer(Strand strand, object function, tuple args):
@@ -230,32 +240,19 @@ cdef int post_due_timers(RunQueue queue) except -1:
             timer = take_due(queue, now)
             if timer is None:
                 break
-            timer.strand.post(timer, False)
+            post_job(timer.strand, timer, False)
     return 0
 
 
 cpdef Timer call_soon(Strand strand, function, tuple args, bint first=False):
-    cdef Timer timer = reclaim_timer(strand) if callable(function) else None
+    cdef Timer timer = <Timer>reclaim_job(strand) if callable(function) else None
     if timer is None:
         timer = new_timer(strand, function, args)
+        timer.is_plain = True
     else:
         timer.function, timer.args = function, args
-    strand.post(timer, first)
+    post_job(strand, timer, first)
     return timer
-
-
-cdef inline Timer reclaim_timer(Strand strand):
-    # Its own call stays in line without it, so a run of calls allocates no Timer.
-    cdef Extras extras = extras_of(strand, True)
-    cdef Py_ssize_t at
-    cdef Timer timer
-    with cython.critical_section(extras):
-        at = len(extras.jobs) - 2
-        if at < 0 or not is_reclaimable(extras.jobs, at):
-            return None
-        timer = <Timer>extras.jobs[at]
-        extras.jobs[at], extras.jobs[at + 1] = timer.function, timer.args
-        return timer
 
 
 def end_timers(RunQueue queue not None):

@@ -10,6 +10,7 @@ from typing import Protocol
 from fastreactor._core.backplane import Backplane
 from fastreactor._core.group import Groups
 from fastreactor._core.hub import Endpoint, Hub
+from fastreactor._core.jobs import discard_jobs
 from fastreactor._core.loop import Loop
 from fastreactor._core.reporting import Reporter
 from fastreactor._core.strand import Strand, strand_without_socket
@@ -107,6 +108,9 @@ class Engine:
             exit_child(error)
         if self.failure is None and not isinstance(error, Interrupted):
             self.failure = error
+            if self.reporter.starting:  # the other hooks and the timers would meet a half-started app
+                self.crew.end_timers()
+                discard_jobs(self.strand)
         self.request_stop()
 
     def stats(self) -> Stats:
@@ -182,10 +186,10 @@ class Engine:
             done.set()
             self._wake()
 
-        # Ahead of whatever was scheduled beforehand. After a failure, the rest are skipped.
+        # Ahead of whatever was scheduled beforehand.
         self.reporter.starting = True
         for hook in (finish, *reversed(app._server_hooks("on_start"))):
-            call_soon(self.strand, lambda hook=hook: None if self.failure else hook(), (), True)
+            call_soon(self.strand, hook, (), True)
         return done
 
     def _start(self, app: App) -> Steps:

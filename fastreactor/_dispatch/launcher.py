@@ -77,8 +77,9 @@ class Launcher:
 
     def start_thread(self) -> None:
         """Returns once the server is listening, or raises what kept it from that."""
+        if not self.is_running:
+            self.next.stop_requested = False
         engine = self._claim_engine(inside_asyncio=False)
-        engine.stop_requested = False
 
         def run() -> None:
             try:
@@ -143,6 +144,8 @@ class Launcher:
         if not self._claim.acquire(blocking=False):
             raise RuntimeError(ALREADY_RUNNING)
         self._on_asyncio = self._settings.dispatch == "inline" and (inside_asyncio or has_async)
+        if self.next.stop_requested and self.engine is not self.next:
+            self.next.reporter.warn("early stops", "this run ends at once: stop() came after the last one")
         self.engine = self.next
         return self.engine
 

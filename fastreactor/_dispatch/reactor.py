@@ -38,7 +38,6 @@ class Reactor(Scheduler):
         self._lock = threading.RLock()  # over the next two
         self._thread: int | None = None
         self._closed = False
-        self._stopping = False
         try:
             self._loop.open()
         except BaseException:
@@ -78,7 +77,7 @@ class Reactor(Scheduler):
             with signal_wakeups(self._loop, lambda: None) as wakeup_fd:
                 try:
                     self._loop.run()
-                    while not (self._stopping or self._closed):
+                    while not (self._hub.is_pausing or self._closed):
                         self._loop.run()
                 finally:
                     if wakeup_fd is not None and not self._closed:
@@ -90,7 +89,7 @@ class Reactor(Scheduler):
 
     def stop(self) -> None:
         """Make `run` return after its current turn, or its next if it is not running."""
-        self._stopping = True
+        self._hub.is_pausing = True
         self._loop.interrupt()
 
     def close(self) -> None:
@@ -103,7 +102,7 @@ class Reactor(Scheduler):
 
     def _finish_run(self) -> None:
         with self._lock:
-            self._thread, self._stopping = None, False
+            self._thread, self._hub.is_pausing = None, False
             self._loop.run_errands()
             if self._closed:
                 self._release()

@@ -56,3 +56,12 @@ def test_a_large_body_is_let_go_of(make_inline_server, ending):
         assert len(peer.read_to_eof()) == len(body) + 8
     server.reason(conn)
     wait_until(lambda: gc.collect(0) >= 0 and sys.getrefcount(body) <= before)
+
+
+def test_a_quiet_server_lets_go_of_a_body_that_it_has_sent(make_inline_server):
+    server, body = make_inline_server(), bytes(30_000)
+    server.on(1)(lambda conn, message: conn.send(body, id=1))
+    peer, before = server.peer(), sys.getrefcount(body)
+    peer.sendall(frame(1))
+    peer.expect(frame(1, body))
+    wait_until(lambda: sys.getrefcount(body) == before)

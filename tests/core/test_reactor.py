@@ -161,3 +161,19 @@ def test_a_bad_descriptor_or_callback_is_refused(reactor, make_pair):
 
 def test_one_that_is_dropped_unclosed_leaks_no_descriptor(poller):
     Reactor(poller=poller)  # the check is that of the `no_leaks` fixture
+
+
+def test_what_is_scheduled_after_a_stop_awaits_the_next_run(poller):
+    calls = []
+
+    def step():
+        calls.append(len(calls))
+        reactor.stop()
+        reactor.call_soon(step)
+
+    with Reactor(poller=poller) as reactor:
+        reactor.call_soon(step)
+        reactor.run()
+        assert calls == [0]
+        reactor.run()
+        assert calls == [0, 1]

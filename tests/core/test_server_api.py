@@ -222,7 +222,7 @@ def test_an_exception_in_on_start_keeps_the_server_from_starting(make_server):
 @pytest.mark.parametrize(
     "run", [Server.run, lambda server: asyncio.run(server.serve())], ids=["run", "serve"]
 )
-def test_a_stop_that_comes_before_a_run_ends_that_run_alone(run):
+def test_a_stop_that_comes_before_a_run_ends_that_run_alone(run, caplog):
     server, overdue = Server(), []
     server.on_start(lambda: server.call_later(patience, lambda: (overdue.append(patience), server.stop())))
     patience = PATIENCE
@@ -232,6 +232,7 @@ def test_a_stop_that_comes_before_a_run_ends_that_run_alone(run):
     patience = 0.01
     run(server)
     assert overdue == [0.01]
+    assert caplog.text.count("stop() came after the last one") == 1
 
 
 def test_a_with_block_serves_despite_an_earlier_stop(make_inline_server):

@@ -122,6 +122,31 @@ def test_call_soon_lets_go_of_its_arguments_once_it_has_run(make_server):
     wait_until(lambda: not any(reference() for reference in references))
 
 
+def test_no_timer_runs_after_on_start_has_failed(make_server):
+    server, fired = make_server(), []
+
+    @server.on_start
+    def open_database():
+        server.call_soon(fired.append, "set by the hook")
+        time.sleep(0.005)
+        raise OSError("no database")
+
+    server.call_soon(fired.append, "soon")
+    server.call_later(0, fired.append, "later")
+    server.call_every(0.001, fired.append, "every")
+    with pytest.raises(OSError, match="no database"):
+        server.start()
+    assert fired == []
+
+
+def test_cancelled_timers_do_not_pile_up_while_the_server_is_not_running():
+    server = Server()
+    kept = server.call_later(60, print)
+    for _ in range(10_000):
+        server.call_later(60, print).cancel()
+    assert sum(type(thing) is type(kept) for thing in gc.get_objects()) < 1000
+
+
 def test_call_every_skips_the_ticks_that_it_missed(make_inline_server):
     server, ticks = make_inline_server(), []
 

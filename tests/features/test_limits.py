@@ -146,7 +146,7 @@ def test_only_output_progress_extends_a_close_and_only_up_to_the_cap(make_server
     def carry_on():
         with suppress(ConnectionError):
             chatterer.sendall(b"noise")
-        with suppress(ConnectionError):
+        with suppress(ConnectionError, EOFError):  # Wine turns the reset into an EOF
             reader.read(32 * KIB)
         for conn in (chattering, reading):
             if not conn.buffered:
