@@ -262,7 +262,7 @@ def test_a_peer_that_stays_beyond_max_output_is_dropped_long_before_write_timeou
 
 def test_on_drain_streams_more_than_the_output_limit(make_server):
     server = make_server(limits=Limits(max_output=256 * KIB, max_total_output=MIB)).echo(1)
-    chunk, peaks = pattern(60_000), []
+    chunk, left_over = pattern(60_000), []
     count = BACKLOG // len(chunk)
 
     @server.on(2)
@@ -273,14 +273,14 @@ def test_on_drain_streams_more_than_the_output_limit(make_server):
     @server.on_drain
     def send_more(conn):
         if (number := next(conn.state or iter(()), None)) is not None:
+            left_over.append(conn.buffered)
             conn.send(chunk, id=number)
-            peaks.append(conn.buffered)
 
     peer = server.peer(**SMALL_WINDOW)
     peer.sendall(frame(2))
     peer.expect(b"".join(frame(number, chunk) for number in range(count)))
     peer.ping()
-    assert max(peaks) <= len(chunk) + 4
+    assert left_over == [0] * count
 
 
 def test_a_thread_streams_under_wait_writable_and_is_released_by_a_close(make_server):
