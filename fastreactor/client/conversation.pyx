@@ -49,7 +49,11 @@ cdef class Conversation:
         error = self.write_error()
         if error is not None:
             raise error
-        return data if self.tls is None else self.tls.encrypt(data)
+        try:
+            return data if self.tls is None else self.tls.encrypt(data)
+        except BaseException:
+            self._fail_in_tls()
+            raise
 
     cpdef feed(self, bytes data):
         """Take bytes from the wire."""
@@ -60,6 +64,9 @@ cdef class Conversation:
                 self.tls.decrypt(data, (<object>self.inbox).feed)
             except OSError as error:
                 self.fail(error)
+            except BaseException:
+                self._fail_in_tls()
+                raise
             if self.tls.ended:
                 self.inbox.feed_eof()
 
@@ -104,6 +111,11 @@ cdef class Conversation:
 
     def fail(self, error):
         self.inbox.end(self.fail_writing(error))
+
+    def _fail_in_tls(self):
+        # A signal handler's exception may have lost a record inside the ssl module, so the stream is void.
+        if not self.tls.lock.is_mine():  # else this call was refused, and did nothing
+            self.fail(ConnectionError("a call was interrupted inside TLS"))
 
     def close(self):
         self.closed = True

@@ -21,7 +21,7 @@ class Tls:
         self.ended = False  # The server sent close_notify.
         self._incoming = ssl.MemoryBIO()
         self._outgoing = ssl.MemoryBIO()
-        self._lock = Guard()
+        self.lock = Guard()
         context = ssl.create_default_context() if context is None else context
         if context.check_hostname and not server_hostname:
             raise ValueError("TLS on a Unix socket needs server_hostname=, the name on the certificate")
@@ -38,7 +38,7 @@ class Tls:
         return self._outgoing.read()
 
     def encrypt(self, data: bytes) -> bytes:
-        with self._lock:
+        with self.lock:
             rest = memoryview(data)
             while rest:
                 rest = rest[self.session.write(rest) :]
@@ -48,7 +48,7 @@ class Tls:
         """Pass on all the plain text that is complete, even if a bad record after it then raises."""
         records = []
         try:
-            with self._lock:
+            with self.lock:
                 self._incoming.write(received)
                 while self._incoming.pending and not self.ended:
                     records.append(self.session.read(RECORD_SIZE))
@@ -62,6 +62,6 @@ class Tls:
 
     def close_notify(self) -> bytes:
         # Not waiting for the server's close_notify counts as an error, as does a session that has failed.
-        with self._lock, suppress(ssl.SSLError):
+        with self.lock, suppress(ssl.SSLError):
             self.session.unwrap()
         return self._outgoing.read()

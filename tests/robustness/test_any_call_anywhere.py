@@ -244,7 +244,8 @@ def test_interrupting_calls_on_the_same_object(misuse, interruption, round):
 
 def test_async_client_in_its_loop_and_after_it(misuse):
     async def main():
-        client = await fastreactor.connect_async(*misuse.address, timeout=0.01)
+        client = await fastreactor.connect_async(*misuse.address)
+        client.timeout = 0.01
         for name, call in [*misuse.calls(client)] * 2:
             with suppress(Exception):
                 if inspect.isawaitable(outcome := call()):

@@ -484,6 +484,28 @@ def test_signal_handler_does_not_wait_for_the_call_that_it_interrupted(contexts,
     assert handled
 
 
+@pytest.mark.parametrize("during", ["write", "read"])
+def test_an_interrupt_inside_tls_ends_the_client_rather_than_skip_a_record(contexts, during):
+    def interrupt_inside(frame, event, _):
+        if event == "return" and frame.f_code is getattr(ssl.SSLObject, during).__code__:
+            raise KeyboardInterrupt
+
+    def script(sock):
+        with suppress(OSError):
+            echo(sock)
+
+    with scripted_server(script, contexts[0]) as (address, _), connect(*address, ssl=contexts[1]) as client:
+        client.request(b"past the session tickets", 1)
+        sys.setprofile(interrupt_inside)
+        try:
+            with pytest.raises(KeyboardInterrupt):
+                client.request(b"lost", 1)
+        finally:
+            sys.setprofile(None)
+        with pytest.raises(ConnectionError, match="interrupted inside TLS"):
+            client.request(b"next", 1)
+
+
 def test_silent_tls_server_times_out(dial, contexts):
     with (
         scripted_server(read_to_end) as (address, _),
