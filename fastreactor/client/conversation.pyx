@@ -3,6 +3,8 @@
 cimport cython
 from libc.math cimport INFINITY
 
+from fastreactor.client.guard cimport Guard
+
 from copy import copy
 
 from fastreactor.client.inbox import ConnectionClosed
@@ -114,7 +116,7 @@ cdef class Conversation:
 
     def _fail_in_tls(self):
         # A signal handler's exception may have lost a record inside the ssl module, so the stream is void.
-        if not self.tls.lock.is_mine():  # else this call was refused, and did nothing
+        if not (<Guard?>self.tls.lock).is_mine():  # else this call was refused, and did nothing
             self.fail(ConnectionError("a call was interrupted inside TLS"))
 
     def close(self):
