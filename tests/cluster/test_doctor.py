@@ -1,4 +1,5 @@
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -50,6 +51,20 @@ def test_each_limit_that_is_too_low_comes_with_its_remedy(machine):
 @linux_only
 def test_the_advised_number_of_workers_is_enough(machine):
     assert "Nothing has to change" in machine("--connections 100000 --workers 6", 20_000, {})
+
+
+@linux_only
+def test_on_macos_the_settings_come_from_sysctl(machine, tmp_path, monkeypatch):
+    sysctl = tmp_path / "sysctl"
+    answers = "*perproc) echo 24576;; *first) echo 49152;; *last) echo 65535;;"
+    sysctl.write_text(f"#!/bin/sh\ncase $2 in {answers} esac")
+    sysctl.chmod(0o700)
+    monkeypatch.setattr(doctor, "SYSCTL", sysctl)
+    monkeypatch.setattr(doctor, "sys", SimpleNamespace(platform="darwin"))
+    report = machine("--connections 100000", 1 << 20, {})
+    assert "kern.maxfilesperproc=100256" in report
+    assert "7 source addresses" in report
+    assert "1 to change" in report
 
 
 def test_doctor_reads_this_machine(capsys):
