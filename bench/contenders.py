@@ -171,9 +171,12 @@ class Idle:
 
     @contextmanager
     def start(self, lab: Lab) -> Iterator[Measure]:
-        first_few = replace(self.traffic, connections=64)  # these pay for what is allocated only once
-        listening = Served(self.name, self.traffic).listening(lab)
-        with listening as (port, (server,)), _quoting(server), first_few.connected(lab, port):
+        # These pay for what is allocated only once, such as the output buffers of one wave of arrivals.
+        first_few = replace(self.traffic, connections=max(64, self.traffic.connections // 10))
+        served = Served(self.name, self.traffic)
+        with served.listening(lab):
+            pass  # A server that had to compile its modules would have freed memory to fill.
+        with served.listening(lab) as (port, (server,)), _quoting(server), first_few.connected(lab, port):
             before = server.resident_bytes()
             with self.traffic.connected(lab, port):
                 growth = server.resident_bytes() - before

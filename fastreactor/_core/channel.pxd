@@ -76,6 +76,7 @@ cdef struct Channel:
     uint32_t idle_ms  # 0 for never
     uint32_t partial  # memory held by an incomplete frame
     uint8_t paused
+    uint8_t reframed  # notes on an incomplete frame are out of date
     uint8_t drained
     uint8_t foreign_framing  # not the one that the heartbeat was encoded in
 
@@ -100,6 +101,7 @@ cdef struct Channel:
     uint8_t stage  # the strand only
     uint8_t host_size
     uint16_t lane  # which loop
+    uint32_t roster_index  # under the hub's critical section
     uint8_t addresses[12]  # the peer's, then ours, each a port and a host; runs on for IPv6
 
 

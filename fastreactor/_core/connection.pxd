@@ -1,6 +1,6 @@
 # The half of a connection that handlers see.
 
-from libc.stdint cimport int64_t, uint8_t, uint32_t
+from libc.stdint cimport int64_t
 
 from fastreactor._core.channel cimport Reason
 from fastreactor._core.strand cimport Strand
@@ -11,8 +11,6 @@ cdef class Connection(Strand):
     cdef Framing codec  # read it with `current_framing`
     cdef object user_state
     cdef readonly int64_t id
-    cdef uint32_t roster_index
-    cdef uint8_t reframed  # notes on an incomplete frame are out of date
     cdef object __weakref__
 
 

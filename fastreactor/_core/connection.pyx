@@ -10,7 +10,7 @@ from fastreactor._core.jobs cimport post_job
 from fastreactor._core.output cimport flush_early
 from fastreactor._core.sending cimport add_to_burst, draft_raw, owns, send_frame
 from fastreactor._core.session cimport Session
-from fastreactor._core.strand cimport Attachment
+from fastreactor._core.strand cimport Attachment, attach, attachments_of, detach
 from fastreactor._core.timers cimport new_timer, start_timer
 from fastreactor._core.waiting cimport await_room, wait_for_room
 from fastreactor._core.wire cimport Wire, buffered_of
@@ -63,10 +63,10 @@ cdef class Connection(Strand):
         with cython.critical_section(self):
             previous, self.codec = self.codec, framing
             if previous is not framing:
-                fr_store8(&self.reframed, True)
+                fr_store8(&self.channel.reframed, True)
         if previous is not framing:
             fr_store8(&self.channel.foreign_framing, is_foreign(self, framing))
-            for attachment in self.attachments():
+            for attachment in attachments_of(self):
                 (<Attachment>attachment).framing_changed()
             wake(self)  # what was an incomplete frame may now be a whole one
 
@@ -143,7 +143,7 @@ cdef class Connection(Strand):
                 "or start an inline server with `await server.serve()`"
             )
         spawned = Spawned(self, tasks, tasks.spawn(coroutine))
-        self.attach(spawned)
+        attach(self, spawned)
         return spawned.task
 
 
@@ -160,7 +160,7 @@ cdef class Spawned(Attachment):
         task.add_done_callback(self.finished)
 
     def finished(self, task):
-        self.conn.detach(self)
+        detach(self.conn, self)
         if task.cancelled() or task.exception() is None:
             return
         if fr_load8(&self.conn.channel.reason):
@@ -169,7 +169,7 @@ cdef class Spawned(Attachment):
             post_job(self.conn, new_timer(self.conn, task.result, ()), True)  # raises like any handler
 
     cdef int drop(self, Strand strand) except -1:
-        strand.detach(self)
+        detach(strand, self)
         self.tasks.cancel(self.task)
         return 0
 
@@ -210,7 +210,7 @@ cdef int close_connection(Connection conn, Reason reason, bint abort) except -1:
 
 
 cdef int drop_attachments(Connection conn) except -1:
-    for attachment in conn.attachments():
+    for attachment in attachments_of(conn):
         (<Attachment>attachment).drop(conn)
     return 0
 

@@ -8,7 +8,7 @@ cimport cython
 from fastreactor._core.connection cimport Connection, current_framing
 from fastreactor._core.hub cimport Endpoint, Hub
 from fastreactor._core.sending cimport fan_out
-from fastreactor._core.strand cimport Attachment, Strand
+from fastreactor._core.strand cimport Attachment, Strand, attach, detach
 from fastreactor._core.timers cimport Scheduler
 from fastreactor._core.wire cimport Wire
 from fastreactor._poll.system cimport fr_load8
@@ -65,7 +65,7 @@ cdef class Group(Attachment):
             if is_first:
                 self.groups.in_use[self.name] = self
             self.changed()
-        if conn.attach(self) and is_first:
+        if attach(conn, self) and is_first:
             self.groups.occupancy_changed(self.name)
 
     def discard(self, Connection conn not None, /):
@@ -81,7 +81,7 @@ cdef class Group(Attachment):
         return queued
 
     cdef int drop(self, Strand strand) except -1:
-        strand.detach(self)
+        detach(strand, self)
         with cython.critical_section(self):
             was_last = self.members.pop(strand, False) is None and not self.members
             if was_last:

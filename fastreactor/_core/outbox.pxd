@@ -30,8 +30,7 @@ cdef struct Segment:
 
 
 ctypedef struct Outbox:
-    Segment* head
-    Segment* tail
+    Segment* tail  # the chain is a ring, so the next is the first
     int64_t size
 
 

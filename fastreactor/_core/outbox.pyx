@@ -18,11 +18,10 @@ cdef inline void account(Pool* pool, int64_t change) noexcept nogil:
 
 
 cdef inline void link(Outbox* outbox, Segment* segment) noexcept nogil:
-    segment.next = NULL
     if outbox.tail == NULL:
-        outbox.head = segment
+        segment.next = segment
     else:
-        outbox.tail.next = segment
+        segment.next, outbox.tail.next = outbox.tail.next, segment
     outbox.tail = segment
 
 
@@ -95,7 +94,7 @@ cdef bint outbox_share(Pool* pool, Outbox* outbox, Blob* blob) noexcept nogil:
 
 
 cdef int outbox_slices(Outbox* outbox, fr_slice* slices, Py_ssize_t* size) noexcept nogil:
-    cdef Segment* segment = outbox.head
+    cdef Segment* segment = outbox.tail.next if outbox.tail != NULL else NULL
     cdef Py_ssize_t piece
     cdef int count = 0
     size[0] = 0
@@ -104,22 +103,24 @@ cdef int outbox_slices(Outbox* outbox, fr_slice* slices, Py_ssize_t* size) noexc
         fr_slice_set(&slices[count], segment.start, piece)
         size[0] += piece
         count += 1
-        segment = segment.next
+        segment = segment.next if segment != outbox.tail else NULL
     return count
 
 
 cdef void outbox_consume(Pool* pool, Outbox* outbox, int64_t size) noexcept nogil:
-    cdef Segment* segment = outbox.head
+    cdef Segment* first
     fr_store64(&outbox.size, outbox.size - size)
-    while segment != NULL and size >= segment.end - segment.start:
-        size -= segment.end - segment.start
-        outbox.head = segment.next
-        recycle(pool, segment)
-        segment = outbox.head
-    if segment == NULL:
-        outbox.tail = NULL
-    else:
-        segment.start += size
+    while outbox.tail != NULL:
+        first = outbox.tail.next
+        if size < first.end - first.start:
+            first.start += size
+            return
+        size -= first.end - first.start
+        if first == outbox.tail:
+            outbox.tail = NULL
+        else:
+            outbox.tail.next = first.next
+        recycle(pool, first)
 
 
 cdef Blob* blob_new(Pool* pool, const char* data, Py_ssize_t size) noexcept nogil:

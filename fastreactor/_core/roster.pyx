@@ -29,7 +29,7 @@ cdef Connection enter(Hub hub, Channel* channel):
         hub.reporter.too_many_from(conn.peer)
         return None
     with cython.critical_section(hub):
-        conn.roster_index = len(hub.roster)
+        conn.channel.roster_index = len(hub.roster)
         hub.roster.append(conn)
     conn.id = fr_add64(&hub.opened, 1) + hub.ids_used_before
     channel.strand = <PyObject*>conn
@@ -86,8 +86,8 @@ cdef int leave(Connection conn) except -1:
     with cython.critical_section(hub):
         last = hub.roster.pop()
         if last is not conn:
-            last.roster_index = conn.roster_index
-            hub.roster[conn.roster_index] = last
+            last.channel.roster_index = conn.channel.roster_index
+            hub.roster[conn.channel.roster_index] = last
     return 0
 
 

@@ -3,7 +3,7 @@ from cpython.buffer cimport PyBUF_READ, PyBUF_WRITE
 from cpython.memoryview cimport PyMemoryView_FromMemory
 from libc.string cimport memmove
 
-from fastreactor._core.outbox cimport outbox_append, outbox_consume
+from fastreactor._core.outbox cimport Segment, outbox_append, outbox_consume
 
 from fastreactor._core.proxy import parse_proxy_header
 from fastreactor._core.tls_info import TlsInfo
@@ -51,12 +51,14 @@ cdef class Session:
 
     cdef int seal(self, Pool* pool, Outbox* plain, bint closing) except -1:
         cdef Py_ssize_t size
+        cdef Segment* first
         if self.error is not None:  # TLS can send no more, but the messages before the fault still count
             outbox_consume(pool, plain, plain.size)
         while plain.size and self.sealed.size < SEAL_AHEAD:
-            size = min(<Py_ssize_t>RECORD, plain.head.end - plain.head.start)
+            first = plain.tail.next
+            size = min(<Py_ssize_t>RECORD, first.end - first.start)
             try:
-                size = self.tls.write(PyMemoryView_FromMemory(plain.head.start, size, PyBUF_READ))
+                size = self.tls.write(PyMemoryView_FromMemory(first.start, size, PyBUF_READ))
             except ssl.SSLWantReadError:
                 self.stalled = True
                 return collect(self, pool)

@@ -293,7 +293,7 @@ cdef object handle_input(Slice self, Connection conn):
         if buffer_size(conn.pending) and buffered_of(channel) > high_water:
             conn.wire.ask(channel, WAKE_STRAND)
             return NOTHING_TO_DO
-        if fr_load8(&conn.reframed):
+        if fr_load8(&conn.channel.reframed):
             framing = take_up_framing(conn)
         if buffer_size(conn.pending) == 0 or not cut_frame(self, framing, conn.pending):
             if is_interrupted(channel):
@@ -322,9 +322,9 @@ cdef object handle_input(Slice self, Connection conn):
 
 cdef Framing take_up_framing(Connection conn):
     with cython.critical_section(conn):
-        if conn.reframed and conn.pending != NULL:
+        if conn.channel.reframed and conn.pending != NULL:
             conn.pending.progress = 0
-        fr_store8(&conn.reframed, False)
+        fr_store8(&conn.channel.reframed, False)
         return conn.codec
 
 

@@ -29,11 +29,11 @@ cdef class Strand:
     cdef Extras extras
     cdef Buffer* pending  # for the thread that runs it: input taken from the inbox and not yet handled
 
-    # Any thread.
-    # False, having dropped it, if the strand is closed.
-    cdef bint attach(self, Attachment attachment) except -1
-    cdef int detach(self, Attachment attachment) except -1
-    cdef list attachments(self)
+
+# Any thread. They are not methods, as a table of those would cost every connection a pointer.
+cdef bint attach(Strand strand, Attachment attachment) except -1  # False, having dropped it, if closed
+cdef int detach(Strand strand, Attachment attachment) except -1
+cdef list attachments_of(Strand strand)
 
 
 cdef inline Extras extras_of(Strand strand, bint create):

@@ -22,25 +22,28 @@ cdef class Strand:
         if self.channel != NULL:
             channel_release(self.channel)
 
-    cdef bint attach(self, Attachment attachment) except -1:
-        # A close marks the channel and then looks here; this does the reverse, so one sees the other.
-        extras_of(self, True).attachments[attachment] = None
-        fence(self)
-        if fr_load8(&self.channel.reason):
-            attachment.drop(self)
-            return False
-        return True
 
-    cdef int detach(self, Attachment attachment) except -1:
-        cdef Extras extras = extras_of(self, False)
-        if extras is not None:
-            extras.attachments.pop(attachment, None)
-        return 0
+cdef bint attach(Strand strand, Attachment attachment) except -1:
+    # A close marks the channel and then looks here; this does the reverse, so one sees the other.
+    extras_of(strand, True).attachments[attachment] = None
+    fence(strand)
+    if fr_load8(&strand.channel.reason):
+        attachment.drop(strand)
+        return False
+    return True
 
-    cdef list attachments(self):
-        fence(self)
-        cdef Extras extras = extras_of(self, False)
-        return [] if extras is None else list(extras.attachments.copy())
+
+cdef int detach(Strand strand, Attachment attachment) except -1:
+    cdef Extras extras = extras_of(strand, False)
+    if extras is not None:
+        extras.attachments.pop(attachment, None)
+    return 0
+
+
+cdef list attachments_of(Strand strand):
+    fence(strand)
+    cdef Extras extras = extras_of(strand, False)
+    return [] if extras is None else list(extras.attachments.copy())
 
 
 cdef Extras add_extras(Strand strand):
@@ -58,7 +61,7 @@ cdef inline void fence(Strand strand) noexcept:
 
 cdef class Attachment:
     cdef int drop(self, Strand strand) except -1:
-        return strand.detach(self)
+        return detach(strand, self)
 
     cdef int framing_changed(self) except -1:
         return 0

@@ -31,7 +31,7 @@ cdef class Scheduler:
 cdef Timer new_timer(Strand strand, object function, tuple args)
 
 # Any thread. An attached timer is cancelled when its strand closes.
-cdef Timer start_timer(Strand strand, object delay, object function, tuple args, bint repeat, bint attach)
+cdef Timer start_timer(Strand strand, object delay, object function, tuple args, bint repeat, bint attached)
 
 # Whoever serves the queue.
 cdef int post_due_timers(RunQueue queue) except -1

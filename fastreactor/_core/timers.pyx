@@ -5,6 +5,7 @@ from libc.math cimport INFINITY, floor
 
 from fastreactor._core.heap cimport heap_earliest, heap_remove, heap_set
 from fastreactor._core.jobs cimport post_job, reclaim_job
+from fastreactor._core.strand cimport attach, detach
 from fastreactor._cpython cimport PyMethodDef, install_method
 from fastreactor._poll.system cimport fr_lock, fr_now, fr_unlock
 
@@ -167,7 +168,7 @@ cdef inline int forget(Timer timer) except -1:
         function, _args = timer.function, timer.args  # to be freed outside the section
         timer.function = timer.args = None
     if timer.is_attached and function is not None:
-        timer.strand.detach(timer)
+        detach(timer.strand, timer)
     return 0
 
 
@@ -209,10 +210,10 @@ cdef Timer delayed_timer(Strand strand, object delay, object function, tuple arg
     return timer
 
 
-cdef Timer start_timer(Strand strand, object delay, object function, tuple args, bint repeat, bint attach):
+cdef Timer start_timer(Strand strand, object delay, object function, tuple args, bint repeat, bint attached):
     cdef Timer timer = delayed_timer(strand, delay, function, args, repeat)
-    timer.is_attached = attach
-    if not attach or strand.attach(timer):
+    timer.is_attached = attached
+    if not attached or attach(strand, timer):
         arm(timer)
     return timer
 

@@ -126,7 +126,7 @@ def test_a_buffer_that_begins_on_loan_keeps_its_bytes_and_little_more(loaned, st
     assert not held
 
 
-Outbox = structure(head=c_void_p, tail=c_void_p, size=c_int64)
+Outbox = structure(tail=c_void_p, size=c_int64)
 Pool = structure(spare=c_void_p * 4, spare_bytes=c_int64, held=c_int64)
 if sys.platform == "win32":
     Slice = structure(size=ctypes.c_ulong, start=c_void_p)
@@ -173,7 +173,7 @@ def test_outboxes_keep_their_order_and_give_back_all_their_memory(steps):
         assert [box.size for box in boxes] == [len(model) for model in models]
     assert [take(pool, box, sys.maxsize) for box in boxes] == models
     pool_free_spares(byref(pool))
-    assert (pool.held, pool.spare_bytes, boxes[0].head, boxes[0].tail) == (0, 0, None, None)
+    assert (pool.held, pool.spare_bytes, boxes[0].tail) == (0, 0, None)
 
 
 Deadline = structure(when=c_double, place=c_void_p)
