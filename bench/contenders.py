@@ -162,6 +162,11 @@ def _quoting(server: Process) -> Iterator[None]:
         raise Failure(f"{failure} (the server logged: {words})" if words else str(failure)) from None
 
 
+def _resident_at_rest(server: Process) -> int:
+    time.sleep(1.5)  # Buffers kept for the last burst belong to no connection, and vary from run to run.
+    return server.resident_bytes()
+
+
 @dataclass(frozen=True)
 class Idle:
     """Growth of a server's resident memory per connection that has had one message answered."""
@@ -171,15 +176,16 @@ class Idle:
 
     @contextmanager
     def start(self, lab: Lab) -> Iterator[Measure]:
-        # These pay for what is allocated only once, such as the output buffers of one wave of arrivals.
-        first_few = replace(self.traffic, connections=max(64, self.traffic.connections // 10))
+        first_few = replace(self.traffic, connections=64)  # these pay for what is allocated only once
         served = Served(self.name, self.traffic)
         with served.listening(lab):
             pass  # A server that had to compile its modules would have freed memory to fill.
-        with served.listening(lab) as (port, (server,)), _quoting(server), first_few.connected(lab, port):
-            before = server.resident_bytes()
+        listening = served.listening(lab)
+        with listening as (port, (server,)), _quoting(server), first_few.connected(lab, port) as load:
+            load.run_round(0.1)
+            before = _resident_at_rest(server)
             with self.traffic.connected(lab, port):
-                growth = server.resident_bytes() - before
+                growth = _resident_at_rest(server) - before
         yield lambda _seconds: {"memory": growth / self.traffic.connections}
 
 

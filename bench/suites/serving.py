@@ -86,7 +86,7 @@ CONNECTIONS = Suite(
         echo("1x1x64", NATIVE),
         echo("1000x1x64", NATIVE),
         echo("10000x1x64", NATIVE[:3], AtLeast(0.9, "floor")),
-        echo("19000x1x64", NATIVE[:3], effort=0.6),
+        echo("19000x1x64", NATIVE[:3], effort=1.8),
         served(
             "accept-close",
             Traffic(64, 0, churn=True),
@@ -109,7 +109,7 @@ def idle(name: str, traffic: Traffic, peers: Iterable[str], limit: int) -> Row:
 
 MEMORY = Suite(
     "memory",
-    "Growth of the server's resident memory per idle connection, after one message on each.",
+    "Growth of the server's resident memory per idle connection, after one message on each and a pause.",
     [
         idle("idle-plain", Traffic(10_000), [*NATIVE[:3], "asyncio"], 320),
         idle("idle-tls", Traffic(500, tls=True), NATIVE[:3], 27 * 1024),
@@ -253,8 +253,8 @@ LATENCY = Suite(
     "100 connections at a fixed offered rate, timed from when each message was due, so that a stall counts "
     "against every message it delays. Then one connection's round trip with busy polling.",
     [
-        served("offered-10k", Traffic(100, rate=10_000), NATIVE, beside=["floor"], metric="p99"),
-        served("offered-50k", Traffic(100, rate=50_000), NATIVE, beside=["floor"], metric="p99"),
+        served("offered-10k", Traffic(100, rate=10_000), NATIVE, beside=["floor"], metric="p99", effort=3),
+        served("offered-50k", Traffic(100, rate=50_000), NATIVE, beside=["floor"], metric="p99", effort=3),
         served(
             "busy-poll",
             Traffic(1),
