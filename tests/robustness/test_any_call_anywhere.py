@@ -150,7 +150,8 @@ def test_from_a_spawned_task(server, misuse):
 
     once = Once(server, misuse)
     server.on_connect(lambda conn: once.is_done or conn.spawn(task()))
-    server.peer()
+    with suppress(ConnectionError):  # the task may abort it before `connect` has returned
+        server.peer()
     once.check()
 
 
