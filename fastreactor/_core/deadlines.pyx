@@ -1,8 +1,7 @@
 from libc.math cimport INFINITY, floor
 
 from fastreactor._core.channel cimport (
-    FRAME_TIMEOUT, GREETING, IDLE, LINGERING, LOCAL, OPEN, OVERLOADED, SLOW_CONSUMER, Channel, stamp_of,
-    time_of,
+    FRAME_TIMEOUT, GREETING, IDLE, LINGERING, OPEN, OVERLOADED, SLOW_CONSUMER, Channel, stamp_of, time_of,
 )
 from fastreactor._core.heap cimport heap_earliest, heap_set
 from fastreactor._core.hub cimport Endpoint
@@ -48,14 +47,6 @@ cdef double review_greeting(Wire wire, Channel* channel) noexcept nogil:
     if due <= wire.now:
         wire.close(channel, IDLE, True)
     return due
-
-
-def drop_handshake(Wire wire not None, int fd, Endpoint endpoint not None):
-    """An errand for the loop: give up on a link's handshake ahead of its deadline."""
-    cdef Channel* channel = wire.next_channel(&fd)
-    # The descriptor may have a new owner by now, but each attempt has an endpoint of its own.
-    if channel != NULL and <Endpoint>channel.endpoint is endpoint and channel.phase == GREETING:
-        wire.close(channel, LOCAL, True)
 
 
 cdef double review_open(Wire wire, Channel* channel) noexcept nogil:

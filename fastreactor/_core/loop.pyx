@@ -7,7 +7,7 @@ from libc.math cimport INFINITY
 from fastreactor._core.acceptor cimport adopt_link
 from fastreactor._core.bell cimport Bell
 from fastreactor._core.buffer cimport buffer_free
-from fastreactor._core.channel cimport BLOCKED, SHUTDOWN, Channel
+from fastreactor._core.channel cimport BLOCKED, GREETING, LOCAL, SHUTDOWN, Channel
 from fastreactor._core.deadlines cimport review_due
 from fastreactor._core.heap cimport heap_earliest
 from fastreactor._core.hub cimport Endpoint
@@ -129,6 +129,13 @@ cdef class Loop:
 
     def adopt(self, int fd, Endpoint endpoint not None):
         adopt_link(self.wire, fd, endpoint)
+
+    def drop_handshake(self, int fd, Endpoint endpoint not None):
+        """Give up on a link's handshake ahead of its deadline."""
+        cdef Channel* channel = self.wire.next_channel(&fd)
+        # The descriptor may have a new owner by now, but each attempt has an endpoint of its own.
+        if channel != NULL and <Endpoint>channel.endpoint is endpoint and channel.phase == GREETING:
+            self.wire.close(channel, LOCAL, True)
 
     def stop_listening(self):
         self.acceptor.stop_listening()

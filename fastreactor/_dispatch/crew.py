@@ -34,7 +34,6 @@ class Crew:
         self._hub = hub
         self.runners = [Runner(hub, RunQueue())]
         self.first_wire = Wire(hub, self.runners[0].queue)
-        self.wires = hub.wires
         self.loops: list[Loop] = []
         self.is_nested = False
         self._threads: list[threading.Thread] = []

@@ -9,7 +9,6 @@ from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING
 
-from fastreactor._core.deadlines import drop_handshake
 from fastreactor._core.hub import Endpoint
 from fastreactor._core.reporting import Reporter
 from fastreactor._dispatch.crew import Crew
@@ -127,7 +126,6 @@ class Doors:
             except (OSError, MemoryError) as error:
                 endpoint.link.failed(error)
 
-        lane = next(self._lanes) % len(self._crew.loops)
-        loop = self._crew.loops[lane]
+        loop = self._crew.loops[next(self._lanes) % len(self._crew.loops)]
         loop.submit(adopt)
-        return partial(loop.submit, partial(drop_handshake, self._crew.wires[lane], fd, endpoint))
+        return partial(loop.submit, partial(loop.drop_handshake, fd, endpoint))
